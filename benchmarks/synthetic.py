@@ -1,10 +1,15 @@
 """A seeded log with Zipf popularity and planted groups, so that a fast wrong answer shows."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 
 GROUP_SIZE, ROW_LENGTH = 20, 5
+LEAST_COUNT = 5
 _ZIPF = 0.8
+_FILE_EVENTS = 2_000_000
+_FIRST_TIME = 10**9
 
 
 def planted_log(key: str, rows: int, items: int, seed: int = 0) -> pl.DataFrame:
@@ -17,4 +22,46 @@ def planted_log(key: str, rows: int, items: int, seed: int = 0) -> pl.DataFrame:
     groups = rng.choice(len(shares), rows - items // ROW_LENGTH, p=shares / shares.sum())
     drawn = groups[:, None] * GROUP_SIZE + rng.integers(GROUP_SIZE, size=(len(groups), ROW_LENGTH))
     events = pl.DataFrame({"item": np.concatenate([np.arange(items), drawn.ravel()])})
-    return events.with_columns((pl.int_range(pl.len()) // ROW_LENGTH).alias(key), time=pl.int_range(pl.len()) + 10**9)
+    return _numbered(events, key, first=0)
+
+
+def write_planted_log(folder: Path | str, key: str, events: int, items: int, seed: int = 0) -> list[Path]:
+    """A log like `planted_log`, as Parquet files in time order, in which every item occurs LEAST_COUNT times or more.
+
+    LEAST_COUNT sweeps run through the catalog, one after another. A sweep deals out each group's items as
+    whole rows, and these are shuffled among the rows that popularity draws.
+    """
+    groups, rows_a_group = items // GROUP_SIZE, GROUP_SIZE // ROW_LENGTH
+    deals = LEAST_COUNT * groups
+    draws = events // ROW_LENGTH - deals * rows_a_group
+    if items % GROUP_SIZE or events % ROW_LENGTH or draws < 0:
+        raise ValueError(
+            f"items must be a multiple of {GROUP_SIZE}, and events a multiple of {ROW_LENGTH} "
+            f"that is at least {LEAST_COUNT} times items."
+        )
+    rng = np.random.default_rng(seed)
+    sweep = rng.permutation(groups)
+    shares = np.arange(1, groups + 1) ** -_ZIPF
+    shares /= shares.sum()
+    count = -(-events // _FILE_EVENTS)
+    files, written = [Path(folder, f"part-{number:05}.parquet") for number in range(count)], 0
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for number, file in enumerate(files):
+        dealt = sweep[np.arange(deals * number // count, deals * (number + 1) // count) % groups]
+        hands = rng.permuted(np.tile(np.arange(GROUP_SIZE), (len(dealt), 1)), axis=1)
+        drawn = np.repeat(np.arange(groups), rng.multinomial(draws // count + (number < draws % count), shares))
+        rows = np.concatenate(
+            [
+                (dealt[:, None] * GROUP_SIZE + hands).reshape(-1, ROW_LENGTH),
+                drawn[:, None] * GROUP_SIZE + rng.integers(GROUP_SIZE, size=(len(drawn), ROW_LENGTH)),
+            ]
+        )
+        part = pl.DataFrame({"item": rows[rng.permutation(len(rows))].ravel()})
+        _numbered(part, key, written).write_parquet(file)
+        written += len(part)
+    return files
+
+
+def _numbered(events: pl.DataFrame, key: str, first: int) -> pl.DataFrame:
+    number = pl.int_range(pl.len()) + first
+    return events.with_columns((number // ROW_LENGTH).alias(key), time=number + _FIRST_TIME)
