@@ -21,15 +21,20 @@ class Clock:
         stride = 1 + sum(shard.events for shard in shards) // _SAMPLED_EVENTS
         return cls(np.sort(np.concatenate([shard.own_times()[::stride].copy() for shard in shards])))
 
-    def ages(self, times: Ints) -> Floats:
-        """From 0 for the latest events to nearly 1 for the first. All are 0 in a log with no times."""
-        return (1 - np.searchsorted(self.sample, times, side="right") / len(self.sample)).astype(np.float32)
+    def ticks(self, times: Ints) -> Ints:
+        """How many of the sampled events came no later. In a log with no times, that is all of them."""
+        return np.searchsorted(self.sample, times, side="right")
+
+    def weights(self, half_life: float, floor: float = 0.0) -> Floats:
+        """For each tick, `floor + 2^(-age / half_life)`, scaled so that the mean event's is 1.
+
+        An age runs from 0 for the latest events to 1 for the first.
+        """
+        ages = (1 - np.arange(len(self.sample) + 1) / len(self.sample)).astype(np.float32)
+        unscaled = floor + np.exp2(-ages / half_life)
+        return unscaled / unscaled[self.ticks(self.sample)].mean()
 
     def decay(self, half_life: float, floor: float = 0.0) -> Callable[[Ints], Floats]:
-        """From times to weights, which are `floor + 2^(-age / half_life)` scaled so that the mean event's is 1."""
-
-        def unscaled(times: Ints) -> Floats:
-            return floor + np.exp2(-self.ages(times) / half_life)
-
-        mean = unscaled(self.sample).mean()
-        return lambda times: unscaled(times) / mean
+        """From times to their `weights`."""
+        weights = self.weights(half_life, floor)
+        return lambda times: weights[self.ticks(times)]

@@ -1,13 +1,13 @@
 """What a baseline is fitted on, and what it supplies."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from distrec._models.base import Model
 from distrec._ragged import Ints, Ragged
@@ -39,7 +39,14 @@ class Corpus:
             yield rows.take((~shard.continued()).nonzero()[0]) if self.whole_log else rows
 
     def matrices(self) -> Iterator[csr_array]:
-        """[baskets or users, items] for each part: 1 where the row holds the item."""
+        """[baskets or users, items], some at a time. A row has one value, 1 by default, at each item that it holds.
+
+        A sparse product or sum costs as much as the catalog is wide, so shards are joined to be at least that large.
+        """
+        batches = in_batches(self._shard_matrices(), lambda matrix: matrix.nnz, self.items)
+        return (vstack(batch, format="csr") for batch in batches)
+
+    def _shard_matrices(self) -> Iterator[csr_array]:
         return (as_matrix(part.items.distinct(), self.items) for part in self.parts())
 
 
@@ -77,6 +84,19 @@ class SparseModel(Baseline):
 def choices(given: T | None, *grid: T) -> tuple[T, ...]:
     """What to try for a setting. The safest value comes first in `grid`."""
     return grid if given is None else (given,)
+
+
+def in_batches(parts: Iterable[T], size: Callable[[T], int], least: int) -> Iterator[list[T]]:
+    """Runs of parts, of which all but the last have a total size of at least `least`."""
+    batch, total = [], 0
+    for part in parts:
+        batch.append(part)
+        total += size(part)
+        if total >= least:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 def as_matrix(rows: Ragged, columns: int, values: NDArray[np.floating[Any]] | None = None) -> csr_array:

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from distrec._baselines.base import Corpus, SparseModel, as_matrix, choices
 from distrec._baselines.sparse import from_tensors, to_tensors
+from distrec._baselines.wide import product
 from distrec._models.base import Tensors, reasons_from_contributions
 from distrec._ragged import Ints, Ragged
 from distrec._schema import setting
@@ -69,4 +70,4 @@ class NeighbourModel(LinearModel):
         return to_tensors("neighbours", self.table)
 
     def apply(self, inputs: csr_array) -> csr_array:
-        return inputs @ self.table
+        return product(inputs, self.table)

@@ -6,15 +6,24 @@ from scipy.sparse import csr_array
 
 from distrec._errors import DamagedModelError
 from distrec._models.base import Tensors
-from distrec._ragged import Ints, Mask, Ragged
+from distrec._ragged import Floats, Ints, Mask, Ragged
 from distrec._retrieval.candidates import MISSING, Candidates
+
+_ROWS_WORTH_A_MATRIX = 32
 
 
 def largest(matrix: csr_array, counts: Ints | int) -> csr_array:
     """Each row's `counts` largest positive entries. Of equal ones the lower columns stay."""
     keep = matrix.data > 0
-    counts = np.broadcast_to(counts, matrix.shape[0])
-    for row in (np.diff(matrix.indptr) > counts).nonzero()[0].tolist():
+    counts, lengths = np.broadcast_to(counts, matrix.shape[0]), np.diff(matrix.indptr)
+    crowded = lengths > counts
+    # A large catalog has millions of short rows, so those of a common length are pruned together.
+    for length in (np.bincount(lengths[crowded]) >= _ROWS_WORTH_A_MATRIX).nonzero()[0].tolist():
+        rows = (crowded & (lengths == length)).nonzero()[0]
+        places = matrix.indptr[rows, None] + np.arange(length)
+        keep[places] &= _among_largest(matrix.data[places], matrix.indices[places], counts[rows, None])
+        crowded[rows] = False
+    for row in crowded.nonzero()[0].tolist():
         span, count = slice(matrix.indptr[row], matrix.indptr[row + 1]), counts[row]
         values = matrix.data[span]
         least = np.partition(values, -count)[-count]
@@ -26,12 +35,20 @@ def largest(matrix: csr_array, counts: Ints | int) -> csr_array:
     return only(matrix, keep)
 
 
+def _among_largest(values: Floats, columns: Ints, counts: Ints) -> Mask:
+    """`largest` for rows of one length."""
+    least = np.take_along_axis(np.sort(values), -counts, 1)
+    above = values > least
+    tied = np.where(values == least, columns, np.iinfo(columns.dtype).max)
+    return above | (tied <= np.take_along_axis(np.sort(tied), counts - 1 - above.sum(1, keepdims=True), 1))
+
+
 def best_of(scores: csr_array, k: int, eligible: Mask, exclude: Ragged) -> Candidates:
     """Each row's k largest positive entries, among the `eligible` columns that its row of `exclude` lacks."""
     if np.isnan(scores.data).any():
         raise DamagedModelError
-    if not eligible.all():
-        scores = only(scores, eligible[scores.indices])
+    if not (allowed := eligible[scores.indices]).all():
+        scores = only(scores, allowed)
     scores = largest(scores, k + exclude.lengths)
     offered = Ragged.from_lengths(scores.indices, np.diff(scores.indptr))
     items = offered.padded(MISSING)

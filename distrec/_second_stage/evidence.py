@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from distrec._baselines.base import as_matrix
 from distrec._baselines.sparse import largest, only, rows_of
+from distrec._baselines.wide import Picker, product
 from distrec._ragged import Floats, Ints, Mask, Ragged
 from distrec._second_stage.rows import STRETCH
 from distrec._second_stage.tables import Tables
@@ -27,9 +28,9 @@ class Evidence:
         self._read = read = contexts.distinct().last(STRETCH if in_order else _LONGEST_BASKET)
         self._lags = read.lengths[read.rows] - 1 - read.positions
         self._weights = _FADING**self._lags if in_order else np.ones(len(read.values))
-        self._cosines = self._weighed(self._weights) @ tables.cosines
+        self._cosines = product(self._weighed(self._weights), tables.cosines)
         self._voters = self._similar_baskets()
-        self._votes = _as_shares(self._voters) @ tables.baskets
+        self._votes = product(_as_shares(self._voters), tables.baskets)
 
     def suggestions(self) -> list[csr_array]:
         """[contexts, items], with larger entries for likelier items."""
@@ -45,9 +46,9 @@ class Evidence:
 
     def inputs(self, items: Ints) -> Inputs:
         """For `items`, [contexts, candidates]."""
-        tables, at, context = self._tables, _Picker(items, len(self._tables)), self._weighed(self._weights)
+        tables, at, context = self._tables, Picker(items, len(self._tables)), self._weighed(self._weights)
         # The cosine of j and t, times t's norm over j's, is the probability of t given j.
-        given = self._weighed(self._weights / tables.norms[self._read.values]) @ tables.cosines
+        given = product(self._weighed(self._weights / tables.norms[self._read.values]), tables.cosines)
         inputs = {
             "context": [np.log(self._contexts.lengths[:, None]), self.seen(items)],
             "popularity": [np.log1p(tables.counts[items, 0])],
@@ -56,16 +57,16 @@ class Evidence:
                 _squashed(at(self._cosines), 0.02),
                 _squashed(at(given) * tables.norms[items], 0.02),
             ],
-            "regression": [_squashed(at(context @ tables.regression), 0.005)],
+            "regression": [_squashed(at(product(context, tables.regression)), 0.005)],
             "similar baskets": [
                 _squashed(at(self._votes), 0.01),
-                _squashed(at(_as_shares(self._voters.power(4)) @ tables.baskets), 0.01),
+                _squashed(at(product(_as_shares(self._voters.power(4)), tables.baskets)), 0.01),
             ],
-            "shared pairs": [_squashed(at(self._sharing_pairs() @ tables.baskets), 0.1)],
+            "shared pairs": [_squashed(at(product(self._sharing_pairs(), tables.baskets)), 0.1)],
         }
         if self._in_order:
-            weightings = (self._weights, self._lags == 0, np.ones(len(self._lags)))
-            inputs["sequence"] = [_squashed(at(self._weighed(each) @ tables.sequence), 0.005) for each in weightings]
+            contexts = map(self._weighed, (self._weights, self._lags == 0, np.ones(len(self._lags))))
+            inputs["sequence"] = [_squashed(at(product(each, tables.sequence)), 0.005) for each in contexts]
         return inputs
 
     def _weighed(self, weights: NDArray[Any]) -> csr_array:
@@ -75,13 +76,13 @@ class Evidence:
         """[contexts, stored baskets]: the most similar ones. A shared item counts for more, the rarer it is."""
         tables = self._tables
         rarity = np.log1p(tables.baskets.shape[0] / (1 + tables.counts[self._read.values, 0]))
-        shared = self._weighed(self._weights * rarity) @ tables.holders
+        shared = product(self._weighed(self._weights * rarity), tables.holders)
         shared.data /= np.sqrt(self._sizes(shared))
         return largest(shared, _VOTERS)
 
     def _sharing_pairs(self) -> csr_array:
         """[contexts, stored baskets]: those that hold two of a context's items, which is seldom chance."""
-        shared = self._weighed(np.ones(len(self._lags))) @ self._tables.holders
+        shared = product(self._weighed(np.ones(len(self._lags))), self._tables.holders)
         shared = only(shared, shared.data > 1)
         shared.data *= (shared.data - 1) / self._sizes(shared)
         return largest(shared, 2 * _VOTERS)
@@ -90,19 +91,6 @@ class Evidence:
         """Of each entry's stored basket."""
         starts = self._tables.baskets.indptr
         return starts[entries.indices + 1] - starts[entries.indices]
-
-
-class _Picker:
-    """Reads each row of a sparse matrix at that row's own few columns."""
-
-    def __init__(self, columns: Ints, width: int) -> None:
-        self._columns, self._rows = columns, np.arange(len(columns))[:, None]
-        wanted = Ragged.from_lengths(columns.ravel(), np.full(len(columns), columns.shape[1]))
-        self._mask = as_matrix(wanted.distinct(), width)
-
-    def __call__(self, matrix: csr_array) -> Floats:
-        # Indexing searches an unsorted row anew for each column, so the rest are masked out first.
-        return matrix.multiply(self._mask)[self._rows, self._columns].toarray()
 
 
 def _as_shares(matrix: csr_array) -> csr_array:

@@ -41,8 +41,8 @@ class Tables:
             lambda items, pairs: pairs.data / (norms[items][rows_of(pairs)] * norms[pairs.indices]),
             _NEIGHBOURS,
         )
-        baskets = as_matrix(corpus.latest(_STORED_EVENTS), corpus.items)
-        counts = np.stack([corpus.recent_counts(half_life) for half_life in _HALF_LIVES], 1)
+        baskets = corpus.latest(_STORED_EVENTS)
+        counts = corpus.recent_counts(_HALF_LIVES)
         pairs = cosines, _regression(corpus), _sequence(corpus)
         return cls(*pairs, baskets, _holders(baskets), norms, counts, untouched=corpus.counts == 0)
 

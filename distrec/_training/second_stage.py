@@ -28,7 +28,8 @@ from distrec._training.validation import K
 
 _FEWEST_LESSONS = 50
 _MOST_CASES, _VALIDATION_CASES = 30_000, 5000
-_MOST_CPU_SCORES, _CASES_AT_ANY_SIZE = 10**10, 3000  # cases times items: a few minutes on one core
+# Each case is a search of the whole catalog, so a larger catalog gets fewer.
+_MOST_CPU_SCORES, _CASES_AT_ANY_SIZE = 10**10, 600  # cases times items: a few minutes on one core
 _ROWS_A_JUDGING_ROW = 6  # of the ranker slice
 
 Marked = list[tuple[Slate, Ragged]]  # blocks of cases, with their truths
@@ -80,10 +81,10 @@ class Material:
         cases = Cases.of(read_all(prepared.shards(RANKER)), most)
         if len(cases) < _FEWEST_LESSONS:
             return None
+        tables = tables_of(evaluated, prepared, whole_log=False)  # before the search takes its own memory
         model = evaluated.model.from_weights(evaluated.model.settings, evaluated.model.weights())  # it may be moved
         assert isinstance(model, VectorModel)
         first = VectorRanker(model, Subset(np.arange(items), items), "exact", use_gpu)
-        tables = tables_of(evaluated, prepared, whole_log=False)
         codes = evaluated.vocabulary.codes_of(prepared.full_vocabulary())
         # A history can stem from any time, and its own items say which.
         recent = prepared.unit == BASKETS if settings.recent_popularity is None else settings.recent_popularity
@@ -99,7 +100,7 @@ class Material:
             return blocks
 
         judges = cases.rows % _ROWS_A_JUDGING_ROW == 0
-        later = Cases.of(read_all(prepared.shards(VALIDATION)), min(most, _VALIDATION_CASES))
+        later = Cases.of(read_all(prepared.shards(VALIDATION)), min(most // 3, _VALIDATION_CASES))
         return cls(tables, marked(cases[(~judges).nonzero()[0]]), marked(cases[judges.nonzero()[0]]) + marked(later))
 
     def learn(self, seed: int) -> SecondStage | None:

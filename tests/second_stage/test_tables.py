@@ -1,5 +1,7 @@
 """The second stage's tables and inputs, against dense arithmetic."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -38,10 +40,11 @@ def test_cosines_and_regression_weights_follow_their_formulas(tmp_path):
     np.testing.assert_allclose(tables.regression.toarray(), np.eye(ITEMS) - inverse / inverse.diagonal(), atol=1e-6)
 
 
-def test_shards_and_blocks_change_no_table(tmp_path, monkeypatch):
-    whole = count(tmp_path, timed=True).weights()
+@pytest.mark.parametrize("windows", [None, Windows(1, sliding=True)])
+def test_shards_and_blocks_change_no_table(tmp_path, monkeypatch, windows):
+    whole = count(tmp_path, timed=True, windows=windows).weights()
     monkeypatch.setattr(pairs, "_PAIRS_AT_ONCE", 100)
-    parts = count(tmp_path, shards=3, timed=True)
+    parts = count(tmp_path, shards=3, timed=True, windows=windows)
     for name, table in vars(Tables.from_weights(whole)).items():
         dense = [each.toarray() if hasattr(each, "toarray") else each for each in (table, getattr(parts, name))]
         np.testing.assert_allclose(*dense, atol=1e-5, err_msg=name)
@@ -86,3 +89,17 @@ def test_shared_pairs_count_the_baskets_that_hold_two_of_the_context(tmp_path):
     shared = HELD[:, context].sum(1)
     (found,) = evidence.inputs(np.arange(ITEMS)[None])["shared pairs"]
     np.testing.assert_allclose(np.sinh(found[0]) * 0.1, (shared * (shared - 1) / HELD.sum(1)) @ HELD, atol=1e-4)
+
+
+@pytest.mark.parametrize("in_order", [False, True])
+def test_a_wide_catalog_changes_no_input_and_costs_a_batch_no_memory(tmp_path, in_order):
+    tables, catalog = count(tmp_path, windows=Windows(1, sliding=True) if in_order else None), 2_000_000
+    wide, contexts = tables.grown_to(catalog), Ragged.from_lists(BASKETS[:5])
+    items = np.random.default_rng(0).integers(ITEMS, size=(5, 12))
+    expected = Evidence(tables, contexts, in_order).inputs(items)
+    tracemalloc.start()
+    found = Evidence(wide, contexts, in_order).inputs(items)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_equal(found, expected)
+    assert peak < catalog
