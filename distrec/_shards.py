@@ -25,6 +25,16 @@ class Windows:
     sliding: bool  # before every event, or only before the last `future` events
 
 
+def instance_spans(lengths: Ints, starts: Ints, windows: Windows | None) -> tuple[Ints | int, Ints]:
+    """The position of each row's first instance, and how many it has."""
+    if windows is None:
+        return 0, lengths * (lengths > 1)
+    if windows.sliding:
+        first = np.maximum(starts, 1)
+        return first, np.maximum(lengths - first, 0)
+    return lengths - windows.future, (lengths > windows.future).astype(np.int64)
+
+
 @dataclass(frozen=True)
 class Sequences:
     """Rows of item codes in time order."""
@@ -60,13 +70,7 @@ class Sequences:
 
     def instances(self) -> Ragged:
         """Each instance's position in its row: a basket's target, or the first event of a history's future."""
-        lengths = self.items.lengths
-        if self.windows is None:
-            return Ragged.ranges(0, lengths * (lengths > 1))
-        if self.windows.sliding:
-            first = np.maximum(self.starts, 1)
-            return Ragged.ranges(first, np.maximum(lengths - first, 0))
-        return Ragged.ranges(lengths - self.windows.future, (lengths > self.windows.future).astype(np.int64))
+        return Ragged.ranges(*instance_spans(self.items.lengths, self.starts, self.windows))
 
     def futures(self, rows: Ints, positions: Ints) -> Ragged:
         """What each instance predicts."""
@@ -124,7 +128,7 @@ def write_shard(
 ) -> Shard:
     continued = np.zeros(len(sequences), dtype=bool) if continued is None else continued
     codes = sequences.items.values
-    columns = codes.astype(np.int32), np.zeros_like(codes) if times is None else times
+    columns = codes.astype(np.int32, copy=False), np.zeros(len(codes), np.int64) if times is None else times
     lists = [pa.LargeListArray.from_arrays(sequences.items.offsets, values) for values in columns]
     with file.create() as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
         writer.write_batch(pa.record_batch([*lists, sequences.starts.astype(np.int32), continued], schema=_SCHEMA))

@@ -1,51 +1,79 @@
 """The ATEM paper's protocol: baskets of two items or more, and a fifth of the last 30 days' held out for the test."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
+import numpy as np
 import polars as pl
 
 from distrec._data.events import Events, nothing_left
-from distrec._data.groups import GROUP, keep_rows
+from distrec._data.groups import Groups
+from distrec._data.hashing import HASH
+from distrec._data.intake import Intake
+from distrec._data.items import count_items
 from distrec._data.settings import DataSettings
 from distrec._data.slices import Cuts
-from distrec._data.spill import HASH
-from distrec._schema import COUNT, ITEM, RANKER, TEST, TIME, VALIDATION
+from distrec._data.spread import Spread
+from distrec._data.tidy import keep_rows
+from distrec._ragged import Ints, Mask
+from distrec._schema import COUNT, RANKER, TEST, TIME, VALIDATION
+from distrec._storage import Location
 
 _LAST_DAYS = timedelta(days=30) // timedelta(microseconds=1)
 _TEST_ONE_IN = 5
 
 
-def cut_as_in_paper(events: Events, settings: DataSettings, dropped: Counter[str]) -> tuple[Events, Cuts]:
-    """Rewrites the events' files. TIME becomes 1 in the last 30 days and 0 elsewhere, so that the hash cuts those."""
-    events = _without_single_items(events, settings, dropped)
-    baskets = events.scan().group_by(HASH, GROUP).agg(pl.first(TIME), pl.len()).collect(engine="streaming")
-    end = _last_time(baskets[TIME])
-    is_recent = pl.col(TIME).is_between(end - _LAST_DAYS, end, closed="right")
-    for file in events.files:
-        pl.read_ipc(file.read_bytes()).with_columns(is_recent.cast(pl.Int64)).write_ipc(file)
-    sizes = baskets.filter(is_recent).sort(HASH, "len", descending=True)["len"].cast(pl.Int64)
+def cut_as_in_paper(events: Events, intake: Intake, settings: DataSettings, spread: Spread) -> tuple[Events, Cuts]:
+    """New events, whose time is 1 in the last 30 days and 0 elsewhere, so that the hash cuts those."""
+    is_common = count_items(events, Cuts({}), spread)[0] >= settings.min_count
+    lanes = [(lane.files, is_common[lane.places]) for lane in events.lanes]
+    outlines = []
+    for lanes_outlines, dropped in spread.map(partial(_outline, settings), lanes):
+        outlines += lanes_outlines
+        intake.dropped.update(dropped)
+    if (baskets := pl.concat(outlines)).is_empty():
+        raise nothing_left(intake.rows, intake.dropped)
+    end, rows = _last_time(baskets[TIME]), int(baskets[COUNT].sum())
+    rewritten = spread.map(partial(_rewrite, settings, end), lanes)
+    new_lanes = [replace(lane, files=files) for lane, files in zip(events.lanes, rewritten, strict=True)]
+    events = replace(events, lanes=new_lanes, rows=rows, cut_by_time=False)
+    sizes = baskets.filter(_is_recent(baskets[TIME].to_numpy(), end)).sort(HASH, COUNT, descending=True)[COUNT]
     test = int(sizes.head(len(sizes) // _TEST_ONE_IN).sum())
-    validation = min(settings.held_out_rows(events.rows)[VALIDATION], test, int(sizes.sum()) - test)
-    cuts = Cuts.find(events.scan(), {RANKER: 0, VALIDATION: validation, TEST: test})
-    return replace(events, cut_by_time=False), cuts
+    validation = min(settings.held_out_rows(rows)[VALIDATION], test, int(sizes.sum()) - test)
+    return events, Cuts.find(events, {RANKER: 0, VALIDATION: validation, TEST: test}, spread)
 
 
-def _without_single_items(events: Events, settings: DataSettings, dropped: Counter[str]) -> Events:
+def _outline(settings: DataSettings, lane: tuple[Sequence[Location], Mask]) -> tuple[list[pl.DataFrame], Counter[str]]:
+    """A row for each basket that stays."""
+    files, is_common = lane
+    dropped: Counter[str] = Counter()
+    parts = (_without_single_items(file, is_common, settings, dropped) for file in files)
+    outlines = [pl.DataFrame({HASH: part.hashes, TIME: part.last_times, COUNT: part.items.lengths}) for part in parts]
+    return outlines, dropped
+
+
+def _rewrite(settings: DataSettings, end: int, lane: tuple[Sequence[Location], Mask]) -> list[Location]:
+    files, is_common = lane
+    new_files = [file.at(f"{file.path}.recent") for file in files]
+    for file, new_file in zip(files, new_files, strict=True):
+        baskets = _without_single_items(file, is_common, settings, Counter())
+        replace(baskets, times=_is_recent(baskets.times, end).astype(np.int64)).write(new_file)
+    return new_files
+
+
+def _without_single_items(file: Location, is_common: Mask, settings: DataSettings, dropped: Counter[str]) -> Groups:
     """Rare items go first, since losing one can leave a basket with a single item."""
-    counts = events.scan().group_by(ITEM).agg(pl.len().alias(COUNT)).collect(engine="streaming")
-    is_common = pl.col(ITEM).is_in(counts.filter(pl.col(COUNT) >= settings.min_count)[ITEM].implode())
-    rows = 0
-    for file in events.files:
-        # A file that is mapped into memory cannot be written over.
-        common = keep_rows(pl.read_ipc(file.read_bytes()), {settings.rare_reason: is_common}, dropped)
-        kept = keep_rows(common, {"are alone in their basket (data.protocol)": pl.len().over(GROUP) > 1}, dropped)
-        kept.write_ipc(file)
-        rows += len(kept)
-    if not rows:
-        raise nothing_left(events.rows_read, dropped)
-    return replace(events, rows=rows)
+    baskets = Groups.read(file)
+    baskets = keep_rows(baskets, is_common[baskets.items.values], settings.rare_reason, dropped)
+    has_company = baskets.for_each_row(baskets.items.lengths > 1)
+    return keep_rows(baskets, has_company, "are alone in their basket (data.protocol)", dropped)
+
+
+def _is_recent(times: Ints, end: int) -> Mask:
+    return (times > end - _LAST_DAYS) & (times <= end)
 
 
 def _last_time(times: pl.Series) -> int:

@@ -1,66 +1,85 @@
-"""From a log's rows to tidy baskets or histories on disk, counting what is dropped on the way."""
+"""The second step of `prepare`: from spilled rows to tidy baskets or histories, and to each user's query."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from distrec._data.groups import (
-    GROUP,
-    USABLE,
-    first_delivery,
-    in_order,
-    keep_rows,
-    passing,
-    tidy_baskets,
-    tidy_histories,
-    times_are_positions,
-)
-from distrec._data.log import Log
+from distrec._data.intake import Intake
+from distrec._data.numbering import Numbers, new_numbering
+from distrec._data.ordering import in_order
+from distrec._data.positions import basket_by_basket, times_are_positions
+from distrec._data.prepared import USERS_PREFIX
+from distrec._data.queries import USABLE, queries_by, write_query_file
 from distrec._data.settings import DataSettings
-from distrec._data.spill import HASH, Spill
+from distrec._data.spill import Partition, partitions
+from distrec._data.spread import Spread
+from distrec._data.tidy import tidy_baskets, tidy_histories
 from distrec._errors import InputError
-from distrec._schema import BASKET, BASKETS, EVENT, ITEM, RATING, TIME, USER
+from distrec._schema import BASKET, BASKETS, ITEM, TIME, USER
+from distrec._stage import Draft
+from distrec._storage import Location
+
+
+@dataclass(frozen=True)
+class Lane:
+    """The files of `Groups` that one task wrote, in the order of their hashes. It numbered their items by itself."""
+
+    files: list[Location]
+    places: Numbers  # of each number's id among the ids of all lanes
 
 
 @dataclass(frozen=True)
 class Events:
-    """Rows of GROUP, HASH, TIME and ITEM, in a file for each partition."""
-
-    files: list[Path]
+    lanes: list[Lane]
+    ids: pl.Series
     rows: int
-    rows_read: int
-    key: str  # the role that makes a group
-    cut_by_time: bool  # if not, TIME is no time: it is zero, or one where a protocol may hold a row out
-    users: Spill | None  # every row that has a user and an item
-
-    def scan(self) -> pl.LazyFrame:
-        return pl.scan_ipc(self.files, glob=False)
+    cut_by_time: bool  # if not, a time is no time: it is zero, or one where a protocol may hold a row out
 
 
-def read_events(log: Log, unit: str, settings: DataSettings, scratch: Path, dropped: Counter[str]) -> Events:
-    """Where the log lacks the unit's own key the other serves: a user as one basket, or a session as a history."""
-    key = next(role for role in ((BASKET, USER) if unit == BASKETS else (USER, BASKET)) if role in log.schema)
-    spills, rows_read = _spill(log, key, settings, scratch, dropped)
-    files: list[Path] = []
-    rows, cut_by_time = 0, False
-    partitions = spills[key].partitions if key == BASKET else partial(user_partitions, spills[USER])
-    for partition in partitions(settings.shard_rows):
-        partition = partition.filter(USABLE)
-        if partition.is_empty():
-            continue
-        if not files:  # a partition is a random sample of whole groups, so the first one can speak for all
-            cut_by_time = TIME in partition and not times_are_positions(partition, key) and not settings.follows_mdn
-        tidy = _tidy(in_order(partition, key), unit, settings, dropped)
-        files.append(scratch / f"events-{len(files)}.arrow")
-        tidy.with_columns(pl.col(TIME) * int(cut_by_time)).write_ipc(files[-1])
-        rows += len(tidy)
+@dataclass(frozen=True)
+class _Plan:
+    key: str
+    unit: str
+    settings: DataSettings
+    item_dtype: pl.DataType
+    scratch: Draft
+    draft: Draft
+    positions_in_baskets: bool = False
+    cut_by_time: bool = False
+
+    def read(self, partition: Partition, role: str) -> pl.DataFrame:
+        rows = partition.read()
+        return basket_by_basket(rows) if role == USER and self.positions_in_baskets else rows
+
+    def ordered(self, index: int, partition: Partition, role: str) -> pl.DataFrame:
+        """The usable rows. Where they are users', their queries are written too, which saves a second sort."""
+        rows = in_order(self.read(partition, role), role)
+        if role == USER:
+            write_query_file(queries_by(USER, rows), self.draft, USERS_PREFIX, index)
+        return rows.filter(USABLE)
+
+
+def tidy_events(
+    intake: Intake, key: str, unit: str, settings: DataSettings, item_dtype: pl.DataType, draft: Draft, spread: Spread
+) -> Events:
+    """Adds to `intake.dropped`, and writes the users' queries into `draft`."""
+    parts = {role: partitions(spills, settings.shard_rows) for role, spills in intake.spills.items()}
+    plan = _with_kind_of_time(_Plan(key, unit, settings, item_dtype, spread.scratch, draft), parts)
+    shares = spread.shares(list(enumerate(parts[key])))
+    lanes, rows, all_lanes, ids = [], 0, new_numbering(item_dtype), pl.Series()
+    for files, ids, kept, dropped in spread.map(partial(_tidy, plan), shares):
+        lanes.append(Lane(files, all_lanes.number(ids) if len(shares) > 1 else np.arange(len(ids), dtype=np.int32)))
+        rows += kept
+        intake.dropped.update(dropped)
     if not rows:
-        raise nothing_left(rows_read, dropped)
-    return Events(files, rows, rows_read, key, cut_by_time, spills.get(USER))
+        raise nothing_left(intake.rows, intake.dropped)
+    if key != USER:
+        list(spread.map(partial(_write_users, plan), spread.shares(list(enumerate(parts.get(USER, []))))))
+    return Events(lanes, all_lanes.ids() if len(shares) > 1 else ids, rows, plan.cut_by_time)
 
 
 def nothing_left(rows_read: int, dropped: Counter[str]) -> InputError:
@@ -68,48 +87,31 @@ def nothing_left(rows_read: int, dropped: Counter[str]) -> InputError:
     return InputError(f"None of the log's {rows_read:,} rows can be used: {reasons}. Check the columns and settings.")
 
 
-def user_partitions(users: Spill, rows: int) -> Iterator[pl.DataFrame]:
-    """Positions within baskets cannot order a user's baskets. These then keep file order, and TIME is dropped."""
-    positions = None
-    for partition in users.partitions(rows):
-        if positions is None:
-            positions = BASKET in partition and times_are_positions(partition, USER, BASKET)
-        if positions:
-            basket_begins = pl.col("row").min().over(USER, BASKET)
-            yield partition.with_row_index("row").sort(basket_begins, TIME, maintain_order=True).drop("row", TIME)
-        else:
-            yield partition
+def _with_kind_of_time(plan: _Plan, parts: dict[str, list[Partition]]) -> _Plan:
+    """A partition is a random sample of whole groups, so the first one can speak for all."""
+    for partition in parts.get(USER, [])[:1]:
+        users = partition.read()
+        plan = replace(plan, positions_in_baskets=BASKET in users and times_are_positions(users, USER, BASKET))
+    for partition in parts[plan.key]:
+        if len(rows := plan.read(partition, plan.key).filter(USABLE)):
+            has_times = TIME in rows and not times_are_positions(rows, plan.key)
+            return replace(plan, cut_by_time=has_times and not plan.settings.follows_mdn)
+    return plan
 
 
-def _spill(
-    log: Log, key: str, settings: DataSettings, scratch: Path, dropped: Counter[str]
-) -> tuple[dict[str, Spill], int]:
-    """Sort rows by the key, and by user. A guest's rows make baskets but no user."""
-    spills = {role: Spill(scratch / role, role) for role in {key, USER} if role in log.schema}
-    content = [column for column in (ITEM, TIME) if column in log.schema]
-    rules = {f"have no {column}": pl.col(column).is_not_null() for column in content}
-    if wanted := settings.event_types:
-        event = pl.col(EVENT).cast(pl.String).str.strip_chars().str.to_lowercase()
-        rules[f"have an event type other than {', '.join(wanted)} (data.events)"] = event.is_in(wanted)
-    if settings.min_rating is not None:
-        rules[f"lack a rating of {settings.min_rating:g} or more (data.min_rating)"] = (
-            pl.col(RATING) >= settings.min_rating
-        )
-    may_be_positions = BASKET in log.schema and TIME in log.schema and log.schema[TIME].is_integer()
-    rows_read = 0
-    for batch in log.batches():
-        rows_read += len(batch)
-        marked = batch.with_columns(passing(batch, rules, dropped).alias(USABLE))
-        dropped[f"have no {key}"] += marked[key].filter(marked[USABLE]).null_count()
-        for role, spill in spills.items():
-            context = [BASKET] if role == USER and may_be_positions else []
-            spill.add(marked.select(role, *content, *context, USABLE).drop_nulls([role, ITEM]))
-    return spills, rows_read
+def _tidy(plan: _Plan, share: Sequence[tuple[int, Partition]]) -> tuple[list[Location], pl.Series, int, Counter[str]]:
+    files, kept, numbering = [], 0, new_numbering(plan.item_dtype)
+    dropped: Counter[str] = Counter()
+    tidy = tidy_baskets if plan.unit == BASKETS else tidy_histories
+    for index, partition in share:
+        if len(rows := plan.ordered(index, partition, plan.key)):
+            groups = tidy(rows, plan.key, numbering.number(rows[ITEM]), plan.settings, dropped)
+            files.append(plan.scratch.file(f"groups-{index}.arrow"))
+            (groups if plan.cut_by_time else replace(groups, times=np.zeros_like(groups.times))).write(files[-1])
+            kept += groups.rows
+    return files, numbering.ids(), kept, dropped
 
 
-def _tidy(rows: pl.DataFrame, unit: str, settings: DataSettings, dropped: Counter[str]) -> pl.DataFrame:
-    if unit != BASKETS and TIME in rows:
-        rows = keep_rows(rows, {"repeat an earlier row's item and time": first_delivery()}, dropped)
-    time = pl.col(TIME).cast(pl.Int64) if TIME in rows else pl.int_range(pl.len())
-    tidy = tidy_baskets if unit == BASKETS else tidy_histories
-    return tidy(rows.select(GROUP, HASH, time.alias(TIME), ITEM), settings, dropped)
+def _write_users(plan: _Plan, share: Sequence[tuple[int, Partition]]) -> None:
+    for index, partition in share:
+        plan.ordered(index, partition, USER)

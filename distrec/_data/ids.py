@@ -23,7 +23,7 @@ def id_dtype(dtype: pl.DataType, what: str) -> pl.DataType:
     """The type that `clean_ids` gives to a column of this type."""
     if dtype.is_nested() or dtype == pl.Object:
         raise InputError(f"{what} holds lists, objects or mixed types. Give one id a row, as text or an integer.")
-    if dtype.is_integer():
+    if dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128):  # which Arrow cannot hold
         return dtype
     return pl.Int64() if dtype.is_float() else pl.String()
 

@@ -1,10 +1,11 @@
 """A user's event log or queries, as batches with our column names and one type for each."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
@@ -38,7 +39,7 @@ class Log:
         self._files = files
         self._parts = [(table, choose(table.headers, table.name, settings)) for table in tables if table.headers]
         if not self._parts:
-            raise self._no_rows()
+            raise self.no_rows()
         self._check_roles()
         self.columns = {role: [header.strip() for header in headers] for role, headers in self._parts[0][1].items()}
         self.schema = pl.Schema(
@@ -63,7 +64,15 @@ class Log:
                 digest.update(batch.write_csv(include_header=False).encode())
         return digest.hexdigest()
 
-    def batches(self) -> Iterator[pl.DataFrame]:
+    def split(self, shares: Callable[[Sequence[Any]], Sequence[Sequence[Any]]]) -> list[Self]:
+        """Logs that each read one of the `shares` of the tables, by the same rules."""
+        logs = []
+        for parts in shares(self._parts):
+            logs.append(log := copy.copy(self))
+            log._parts, log.notes = list(parts), list(self.notes)
+        return logs
+
+    def batches(self, *, may_be_empty: bool = False) -> Iterator[pl.DataFrame]:
         """Every row, in file order. A missing id or time is null."""
         pending: list[pl.DataFrame] = []
         rows = 0
@@ -73,9 +82,10 @@ class Log:
                 pending, rows = [], 0
             pending.append(chunk)
             rows += chunk.height
-        if not pending:
-            raise self._no_rows()
-        yield pl.concat(pending)
+        if pending:
+            yield pl.concat(pending)
+        elif not may_be_empty:
+            raise self.no_rows()
 
     def _chunks(self) -> Iterator[pl.DataFrame]:
         for table, columns in self._parts:
@@ -125,7 +135,7 @@ class Log:
                         "Add it, or leave that file out."
                     )
 
-    def _no_rows(self) -> InputError:
+    def no_rows(self) -> InputError:
         others = f", nor have the other {len(self.files) - 1} files" if len(self.files) > 1 else ""
         return InputError(f"{self.files[0]} is empty: it has no rows{others}. Give a table with a row for each event.")
 

@@ -7,41 +7,42 @@ A row group is the unit of work for a scoring actor.
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distrec._data.groups import USABLE, first_delivery, in_order
+from distrec._data.hashing import run_offsets
 from distrec._data.log import Log
-from distrec._data.spill import Spill
+from distrec._data.numbering import new_numbering
+from distrec._data.ordering import in_order, is_first_delivery, times_of
+from distrec._data.spill import Spill, partitions
 from distrec._errors import InputError
+from distrec._ragged import Ints
 from distrec._schema import ITEM, ITEMS, QUERY, SEEN, TIME
 from distrec._stage import Draft
 from distrec._storage import Location
 
+USABLE = "usable"  # false for a row that shows only that its user has seen its item
 QUERIES_A_TASK = 4096
 _PARTITION_ROWS = 2_000_000
 
 
-def queries_by(key: str, events: pl.DataFrame) -> pl.DataFrame:
-    """One query for each key in a partition of events."""
-    rows = in_order(events, key)
-    if USABLE not in rows:
-        rows = rows.with_columns(pl.lit(True).alias(USABLE))
-    if TIME in rows:
-        rows = rows.filter(first_delivery().over(USABLE))
-    items, usable = pl.col(ITEM), pl.col(USABLE)
-    return rows.group_by(pl.col(key).alias(QUERY), maintain_order=True).agg(
-        items.filter(usable).drop_nulls().alias(ITEMS), items.filter(~usable).alias(SEEN)
-    )
+def queries_by(key: str, rows: pl.DataFrame) -> pl.DataFrame:
+    """One query for each key in a partition of events, which is in order."""
+    offsets = run_offsets(rows[key])
+    lists = {name: _lists(rows, offsets, chosen) for name, chosen in ((ITEMS, rows[USABLE]), (SEEN, ~rows[USABLE]))}
+    return pl.DataFrame({QUERY: rows[key].gather(offsets[:-1])} | lists)
 
 
 def queries_in(log: Log, scratch: Path) -> Iterable[pl.DataFrame]:
     """The queries of a user's file. A row with no item stands for an empty query."""
-    spill = Spill(scratch / QUERY, QUERY)
+    spills: list[Spill] = []
     for batch in log.batches():
         _refuse_gaps(batch, log)
-        spill.add(batch.drop_nulls(QUERY))
-    return (queries_by(QUERY, partition) for partition in spill.partitions(_PARTITION_ROWS))
+        if len(rows := batch.drop_nulls(QUERY).with_columns(pl.lit(True).alias(USABLE))):
+            spills.append(Spill.write(Location.parse(scratch / f"{QUERY}-{len(spills)}.arrow"), rows, QUERY))
+    return (queries_by(QUERY, in_order(part.read(), QUERY)) for part in partitions(spills, _PARTITION_ROWS))
 
 
 def single_items(ids: pl.Series) -> Iterable[pl.DataFrame]:
@@ -51,12 +52,25 @@ def single_items(ids: pl.Series) -> Iterable[pl.DataFrame]:
 
 
 def write_queries(frames: Iterable[pl.DataFrame], draft: Draft, prefix: str) -> list[Location]:
-    files: list[Location] = []
-    for frame in frames:
-        files.append(draft.file(f"{prefix}{len(files):05}.parquet"))
-        with files[-1].create() as sink:
-            pq.write_table(frame.to_arrow(), sink, row_group_size=QUERIES_A_TASK)
-    return files
+    return [write_query_file(frame, draft, prefix, index) for index, frame in enumerate(frames)]
+
+
+def write_query_file(frame: pl.DataFrame, draft: Draft, prefix: str, index: int) -> Location:
+    file = draft.file(f"{prefix}{index:05}.parquet")
+    with file.create() as sink:
+        pq.write_table(frame.to_arrow(), sink, QUERIES_A_TASK, use_dictionary=False, write_statistics=False)
+    return file
+
+
+def _lists(rows: pl.DataFrame, offsets: Ints, chosen: pl.Series) -> pl.Series:
+    """Each group's chosen items, without those that were delivered twice."""
+    if not (chosen := chosen & rows[ITEM].is_not_null()).all():
+        rows, offsets = rows.filter(chosen), np.searchsorted(chosen.arg_true().to_numpy(), offsets)
+    items = rows[ITEM]
+    if TIME in rows:
+        is_first = is_first_delivery(offsets, times_of(rows), lambda: new_numbering(items.dtype).number(rows[ITEM]))
+        items, offsets = items.filter(is_first), offsets - np.searchsorted(np.flatnonzero(~is_first), offsets)
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, items.to_arrow()))
 
 
 def _refuse_gaps(batch: pl.DataFrame, log: Log) -> None:

@@ -1,54 +1,63 @@
-"""Grouping more rows than memory holds: spill them to disk, and read them back a range of keys at a time."""
+"""Grouping more rows than memory holds: spill them to files, and read them back a range of keys at a time."""
 
-import zlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+import pyarrow as pa
 
-HASH = "hash"
+from distrec._data.hashing import HASH, stable_hash
+from distrec._ragged import Ints
+from distrec._storage import Location
+
 _BUCKET_BITS = 12
 _BUCKETS = 1 << _BUCKET_BITS
+_BATCH_ROWS = 16_384  # the least that is read from a file at once
 
 
-def stable_hash(ids: pl.Series) -> pl.Series:
-    """32 well-mixed bits from each id's text. Unlike Polars' own hash, they never change between releases."""
-    runs = ids.rle().struct.unnest()
-    text = runs["value"].cast(pl.String).cast(pl.Binary)
-    checksums = np.fromiter(map(zlib.crc32, text.to_list()), dtype=np.uint64, count=len(text))
-    # A CRC is linear in its input. Multiplying by 2^64 / φ spreads ids that differ only in a digit.
-    mixed = (checksums * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
-    return pl.Series(HASH, np.repeat(mixed.astype(np.uint32), runs["len"].to_numpy()))
-
-
+@dataclass(frozen=True)
 class Spill:
-    """Rows on disk. A partition holds every row of its keys, in the order in which they were added."""
+    """A file of rows, with a HASH of their key, in the order of its highest bits."""
 
-    def __init__(self, folder: Path, key: str) -> None:
-        folder.mkdir()
-        self.rows = 0
-        self._folder, self._key = folder, key
-        self._runs: list[tuple[Path, NDArray[np.intp]]] = []
+    file: Location
+    bounds: Ints  # the row at which each bucket begins
 
-    def add(self, rows: pl.DataFrame) -> None:
-        if rows.is_empty():
-            return
-        hashes = stable_hash(rows[self._key])
-        buckets = (hashes.to_numpy() >> (32 - _BUCKET_BITS)).astype(np.uint16)
+    @classmethod
+    def write(cls, file: Location, rows: pl.DataFrame, key: str) -> Self:
+        hashes = stable_hash(rows[key])
+        buckets = (hashes >> (32 - _BUCKET_BITS)).astype(np.uint16)
         order = np.argsort(buckets, kind="stable")
-        file = self._folder / f"{len(self._runs)}.arrow"
-        rows.with_columns(hashes)[order].write_ipc(file, record_batch_size=16_384)
-        self._runs.append((file, np.searchsorted(buckets[order], np.arange(_BUCKETS + 1))))
-        self.rows += len(rows)
+        table = rows.with_columns(pl.Series(HASH, hashes)).rechunk()[order].to_arrow()
+        with file.create() as sink, pa.ipc.new_file(sink, table.schema) as writer:
+            writer.write_table(table, _BATCH_ROWS)
+        return cls(file, np.searchsorted(buckets[order], np.arange(_BUCKETS + 1, dtype=np.uint16)))
 
-    def partitions(self, rows: int) -> Iterator[pl.DataFrame]:
-        """Frames of about `rows` rows, with a HASH column, in rising ranges of it."""
-        count = min(-(-self.rows // rows), _BUCKETS)
-        for index in range(count):
-            low, high = index * _BUCKETS // count, (index + 1) * _BUCKETS // count
-            pieces = [pl.scan_ipc(file, glob=False)[int(at[low]) : int(at[high])] for file, at in self._runs]
-            partition = pl.concat(pieces).collect()
-            if not partition.is_empty():
-                yield partition
+
+@dataclass(frozen=True)
+class Partition:
+    """Every row of the keys in one range of hashes. A key's rows keep the order in which they were spilled."""
+
+    pieces: list[tuple[Location, int, int]]  # a file, its first row and the row after its last
+
+    def read(self) -> pl.DataFrame:
+        batches = []
+        for file, start, stop in self.pieces:
+            with file.open() as source:
+                reader = pa.ipc.open_file(source)
+                for first in range(start - start % _BATCH_ROWS, stop, _BATCH_ROWS):
+                    batches.append(reader.get_batch(first // _BATCH_ROWS)[max(start - first, 0) : stop - first])
+        return pl.DataFrame(pa.Table.from_batches(batches)).rechunk()
+
+
+def partitions(spills: Sequence[Spill], rows: int) -> list[Partition]:
+    """Of about `rows` rows each, and never of none, in rising ranges of the hash."""
+    count = min(-(-sum(int(spill.bounds[-1]) for spill in spills) // rows), _BUCKETS)
+    found = []
+    for low, high in pairwise(index * _BUCKETS // max(count, 1) for index in range(count + 1)):
+        spans = [(spill.file, int(spill.bounds[low]), int(spill.bounds[high])) for spill in spills]
+        if pieces := [(file, start, stop) for file, start, stop in spans if start < stop]:
+            found.append(Partition(pieces))
+    return found

@@ -8,11 +8,13 @@ from distrec._console import Console
 from distrec._data.log import LogSettings, open_log
 from distrec._data.prepare import write_prepared
 from distrec._data.prepared import KIND, Prepared
+from distrec._data.spread import Spread
 from distrec._errors import InputError
 from distrec._pipeline.run import Run
 from distrec._registry import MODELS
 from distrec._schema import BASKET, BASKETS, EVENT, HISTORIES, PREPARED, RATING
-from distrec._stage import Manifest, Stage, fingerprint
+from distrec._stage import Draft, Manifest, Stage, fingerprint
+from distrec._storage import Location
 
 
 def prepare(run: Run, source: Any) -> Prepared:
@@ -28,7 +30,7 @@ def prepare(run: Run, source: Any) -> Prepared:
     run.console.say(f"Preparing {log.files[0] if len(log.files) == 1 else f'{len(log.files):,} files'}", style="bold")
     with stage.writing() as draft:
         draft.details["settings"] = settings
-        write_prepared(log, unit, run.config.data, draft, run.scratch)
+        write_prepared(log, unit, run.config.data, draft, Spread(Draft(Location.parse(run.scratch))))
     prepared = Prepared.open(stage.folder)
     _summarise(prepared.manifest, run.console)
     return prepared

@@ -8,25 +8,27 @@ import polars as pl
 import pytest
 
 from distrec import InputError
+from distrec._data.hashing import stable_hash
 from distrec._data.log import LogSettings, open_log
 from distrec._data.prepare import write_prepared
 from distrec._data.prepared import KIND, Prepared
 from distrec._data.settings import DataSettings
-from distrec._data.spill import stable_hash
+from distrec._data.spread import Spread
 from distrec._schema import SLICES
 from distrec._shards import read_all
-from distrec._stage import Stage
+from distrec._stage import Draft, Stage
 from distrec._storage import Location
 from tests.planted import basket_log
 
 
 @pytest.fixture
 def prepare(tmp_path):
-    def run(log, unit="baskets", **settings):
+    def run(log, unit="baskets", lanes=1, **settings):
         scratch = Path(tempfile.mkdtemp(dir=tmp_path))
         stage = Stage(Location.parse(scratch / "prepared"), KIND, "")
         with stage.writing() as draft:
-            write_prepared(open_log(log, LogSettings(), scratch), unit, DataSettings(**settings), draft, scratch)
+            spread = Spread(Draft(Location.parse(scratch)), lanes)
+            write_prepared(open_log(log, LogSettings(), scratch), unit, DataSettings(**settings), draft, spread)
         return Prepared.open(stage.folder)
 
     return run
@@ -54,9 +56,7 @@ def frame(*rows, columns=("basket", "item", "time")):
 def test_the_hash_never_changes():
     # CRC-32 of "123456789" is the standard's check value.
     expected = (0xCBF43926 * 0x9E3779B97F4A7C15) % 2**64 >> 32
-    assert (
-        stable_hash(pl.Series(["123456789"])).to_list() == stable_hash(pl.Series([123456789])).to_list() == [expected]
-    )
+    assert stable_hash(pl.Series(["123456789"])).tolist() == stable_hash(pl.Series([123456789])).tolist() == [expected]
 
 
 def test_slices_follow_time_and_hold_every_basket_once(prepare):

@@ -1,0 +1,157 @@
+"""The rows a second and peak memory of `prepare`, beside pandas. Linux only.
+
+python -m benchmarks.prepare_speed --events 100_000_000 --items 10_000_000 --pandas-events 20_000_000
+
+Pandas reads the log, codes the items, orders by time, groups to lists and writes them. It does so in two ways: with
+`groupby.agg(list)`, and with no Python lists, by handing a sorted column and the groups' sizes to Arrow.
+Each figure comes from a fresh process, and leaves out the imports.
+"""
+
+import argparse
+import multiprocessing
+import os
+import platform
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.synthetic import GROUP_SIZE, ROW_LENGTH, write_planted_log
+
+Work = Callable[[Path, str, Path], None]
+
+
+def load_distrec() -> Work:
+    import distrec._commands  # noqa: F401 (the command line would import it on the clock)
+    from distrec._cli import main
+
+    def work(log: Path, key: str, out: Path) -> None:
+        with Path(os.devnull).open("w") as quiet, redirect_stdout(quiet), redirect_stderr(quiet):
+            status = main(["prepare", str(log), "--out", str(out)])
+        assert status == 0
+
+    return work
+
+
+def load_pandas(python_lists: bool) -> Work:
+    import pandas as pd
+
+    def work(log: Path, key: str, out: Path) -> None:
+        events = pd.read_parquet(log)
+        codes, ids = pd.factorize(events["item"])
+        events["item"] = codes.astype(np.int32)
+        if python_lists:
+            lists = pa.array(events.sort_values("time", kind="stable").groupby(key, sort=False)["item"].agg(list))
+        else:
+            events = events.sort_values("time", kind="stable").sort_values(key, kind="stable")
+            ends = events.groupby(key, sort=False).size().cumsum()
+            lists = pa.LargeListArray.from_arrays(np.append(0, ends), events["item"].to_numpy())
+        out.mkdir()
+        table = pa.table({"items": lists})
+        with pa.ipc.new_file(out / "lists.arrow", table.schema) as writer:
+            writer.write_table(table)
+        pq.write_table(pa.table({"item": pa.array(ids), "count": np.bincount(codes)}), out / "items.parquet")
+
+    return work
+
+
+RIVALS = {
+    "distrec": load_distrec,
+    "pandas, agg(list)": partial(load_pandas, python_lists=True),
+    "pandas, Arrow lists": partial(load_pandas, python_lists=False),
+}
+
+
+def measure(rival: str, log: Path, key: str, out: Path) -> tuple[float, float, float]:
+    """Seconds on the clock, seconds of CPU, and peak GB."""
+    work = RIVALS[rival]()
+    began = time.perf_counter(), time.process_time()
+    work(log, key, out)
+    seconds = time.perf_counter() - began[0], time.process_time() - began[1]
+    peak_kb = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return *seconds, int(peak_kb) * 1024 / 1e9
+
+
+def check(run: Path, events: int, items: int) -> None:
+    """Every row and item is accounted for, and each basket or history holds items of one planted group."""
+    from distrec._data.prepared import Prepared
+    from distrec._schema import PREPARED, SLICES
+    from distrec._storage import Location
+
+    prepared = Prepared.open(Location.parse(run / PREPARED))
+    manifest, vocabulary = prepared.manifest, prepared.full_vocabulary()
+    kept = sum(summary["rows"] for summary in manifest["slices"].values())
+    assert (len(vocabulary), vocabulary.counts.sum(), kept + sum(manifest["dropped"].values())) == (items, kept, events)
+    planted = vocabulary.ids.cast(pl.Int64).to_numpy() // GROUP_SIZE
+    for shard in prepared.shards(*SLICES):
+        rows = shard.read().items
+        assert rows.lengths.max() <= ROW_LENGTH
+        assert (planted[rows.values] == planted[rows.values[rows.offsets[rows.rows]]]).all()
+
+
+def write_log(folder: Path, key: str, events: int, items: int, as_text: bool, shuffled: bool) -> None:
+    for file in write_planted_log(folder, key, events, items):
+        if as_text or shuffled:
+            rows = pl.read_parquet(file.read_bytes()).sample(fraction=1, shuffle=shuffled, seed=0)
+            (rows.cast({key: pl.String, "item": pl.String}) if as_text else rows).write_parquet(file)
+
+
+def in_fresh_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def compare(key: str, arguments: argparse.Namespace, folder: Path) -> None:
+    sizes = dict.fromkeys(RIVALS, arguments.pandas_events or arguments.events) | {"distrec": arguments.events}
+    items = {events: arguments.items * events // arguments.events for events in sizes.values()}
+    for events in items:
+        in_fresh_process(write_log, folder / str(events), key, events, items[events], arguments.text, arguments.shuffle)
+    figures: dict[str, list[tuple[float, float, float]]] = {rival: [] for rival in RIVALS}
+    for _ in range(arguments.rounds):
+        for rival, events in sizes.items():
+            figures[rival].append(in_fresh_process(measure, rival, folder / str(events), key, folder / "out"))
+            if rival == "distrec":
+                in_fresh_process(check, folder / "out", events, items[events])
+            shutil.rmtree(folder / "out")
+    medians = {rival: [*map(statistics.median, zip(*rounds, strict=True))] for rival, rounds in figures.items()}
+    for rival, (wall, cpu, peak) in medians.items():
+        events, scale = sizes[rival], sizes["distrec"] / sizes[rival]
+        print(
+            f"{key:6} {rival:19} {events:>11,} events {items[events]:>10,} items: {wall:6.1f} s, {cpu:6.1f} s of CPU, "
+            f"{peak:.2f} GB, {events / wall / 1e6:5.2f}M rows/s. distrec is {scale * wall / medians['distrec'][0]:.2f}"
+            f" times as fast ({scale * cpu / medians['distrec'][1]:.2f} by CPU time)",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--events", type=int, default=10_000_000)
+    parser.add_argument("--items", type=int, default=1_000_000)
+    parser.add_argument("--pandas-events", type=int, help="a smaller log for pandas, with items in proportion")
+    parser.add_argument("--keys", nargs="+", choices=["basket", "user"], default=["basket", "user"])
+    parser.add_argument("--text", action="store_true", help="ids are text, as in any CSV file")
+    parser.add_argument("--shuffle", action="store_true", help="each file's rows are in no order")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=1)
+    arguments = parser.parse_args()
+    os.environ.update(dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS"], str(arguments.threads)))
+    print(f"{platform.machine()}, polars {pl.__version__}, threads: {arguments.threads}")
+    for key in arguments.keys:
+        with tempfile.TemporaryDirectory() as folder:
+            compare(key, arguments, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

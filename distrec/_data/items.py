@@ -1,0 +1,58 @@
+"""Counting the items of tidy events, and giving them their codes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from distrec._data.events import Events
+from distrec._data.groups import Groups
+from distrec._data.numbering import Numbers
+from distrec._data.ordering import stable_order
+from distrec._data.slices import Cuts
+from distrec._data.spread import Spread
+from distrec._ragged import Ints
+from distrec._storage import Location
+from distrec._vocabulary import UNKNOWN, Vocabulary
+
+
+@dataclass(frozen=True)
+class Items:
+    train: Vocabulary
+    full: Vocabulary
+    codes: Numbers  # for each of the events' ids; UNKNOWN for a rare one
+
+
+def code_items(events: Events, cuts: Cuts, min_count: int, spread: Spread) -> Items:
+    """The train slice's items come first, by falling count and then by id: no held-out row has a say in that."""
+    counts, train_counts = count_items(events, cuts, spread)
+    train_counts[train_counts < min_count] = 0
+    order = np.argsort(events.ids.to_numpy()) if events.ids.dtype.is_integer() else events.ids.arg_sort().to_numpy()
+    order = order[(counts >= min_count)[order]]
+    order = order[stable_order((train_counts.max() - train_counts)[order])]
+    codes = np.full(len(counts), UNKNOWN, dtype=np.int32)
+    codes[order] = np.arange(len(order), dtype=np.int32)
+    ids, known = events.ids.gather(order), np.count_nonzero(train_counts)
+    return Items(Vocabulary(ids[:known], train_counts[order[:known]]), Vocabulary(ids, counts[order]), codes)
+
+
+def count_items(events: Events, cuts: Cuts, spread: Spread) -> tuple[Ints, Ints]:
+    """The rows of each of the events' ids: in all slices, and in the train slice."""
+    counts, train_counts = np.zeros((2, len(events.ids)), dtype=np.int64)
+    counted = spread.map(partial(_count, cuts), [(lane.files, len(lane.places)) for lane in events.lanes])
+    for lane, (all_rows, train_rows) in zip(events.lanes, counted, strict=True):
+        np.add.at(counts, lane.places, all_rows)
+        np.add.at(train_counts, lane.places, train_rows)
+    return counts, train_counts
+
+
+def _count(cuts: Cuts, lane: tuple[Sequence[Location], int]) -> tuple[Ints, Ints]:
+    files, size = lane
+    counts, held_out = np.zeros((2, size), dtype=np.int64)
+    for groups in map(Groups.read, files):
+        items, train_stops = groups.items, cuts.stops(groups)[0]
+        late = np.flatnonzero(train_stops < items.lengths)
+        np.add.at(counts, items.values, 1)
+        np.add.at(held_out, items.spans(late, train_stops[late], items.lengths[late]).values, 1)
+    return counts, np.subtract(counts, held_out, out=held_out)

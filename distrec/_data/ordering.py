@@ -1,0 +1,96 @@
+"""Putting a partition's rows in order, and finding those that repeat an earlier one."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+from numba import njit
+from numpy.typing import NDArray
+
+from distrec._data.hashing import HASH, run_begins
+from distrec._data.numbering import Numbers
+from distrec._ragged import Ints, Mask, Ragged
+from distrec._schema import TIME
+
+Order = NDArray[np.uint32]
+
+
+def in_order(events: pl.DataFrame, key: str) -> pl.DataFrame:
+    """The rows as a stable sort by HASH, key and TIME would leave them, in a fraction of its time."""
+    hashes = events[HASH].to_numpy()
+    order = _order_of_32_bits(hashes)
+    rows = _keys_apart(events, order, key)
+    if TIME in events and _goes_back(times_of(rows), run_begins(rows[key])):
+        order = stable_order(times_of(events))
+        rows = _keys_apart(events, order[_order_of_32_bits(hashes[order])], key)
+    return rows
+
+
+def times_of(events: pl.DataFrame) -> Ints:
+    """As integers. A missing time comes before all others."""
+    return events[TIME].to_physical().fill_null(np.iinfo(np.int64).min).to_numpy()
+
+
+def is_first_delivery(offsets: Ints, times: Ints, numbers: Callable[[], Numbers]) -> Mask:
+    """False for an event that repeats an earlier row's group, time and item, as when an export arrives twice.
+
+    The items' `numbers` are asked for only if some times tie.
+    """
+    begins = np.ones(len(times) + 1, dtype=bool)
+    np.not_equal(times[1:], times[:-1], out=begins[1:-1])
+    begins[offsets] = True
+    return begins[1:] if begins.all() else is_first_within(np.flatnonzero(begins), numbers())
+
+
+def _keys_apart(events: pl.DataFrame, order: Order, key: str) -> pl.DataFrame:
+    """The rows in this order of rising hashes, but with the few keys that share a hash sorted."""
+    rows = events.select(HASH, key)[order]
+    hashes = rows[HASH].to_numpy()
+    shared = np.unique(hashes[run_begins(rows[key]) & ~run_begins(rows[HASH])])
+    low, high = np.searchsorted(hashes, shared), np.searchsorted(hashes, shared, side="right")
+    mixed = Ragged.ranges(low, high - low).values
+    order[mixed] = rows[mixed].with_columns(row=order[mixed]).sort(HASH, key, maintain_order=True)["row"]
+    return events[order]
+
+
+def _goes_back(times: Ints, begins: Mask) -> bool:
+    return bool(((times[1:] < times[:-1]) & ~begins[1:]).any())
+
+
+def _order_of_32_bits(values: NDArray[np.uint32]) -> Order:
+    """NumPy sorts with vector instructions, but has none for a stable argsort. So each value carries its row."""
+    pairs = values.astype(np.uint64)
+    pairs <<= 32
+    pairs |= np.arange(len(values), dtype=np.uint32)
+    pairs.sort()
+    return pairs.astype(np.uint32)
+
+
+def stable_order(values: Ints) -> Order:
+    rises = (values - values.min(initial=np.iinfo(np.int64).max)).view(np.uint64)
+    order = _order_of_32_bits(rises.astype(np.uint32))
+    if rises.max(initial=0) >> 32:
+        order = order[_order_of_32_bits((rises >> 32).astype(np.uint32)[order])]
+    return order
+
+
+@njit(cache=True, nogil=True)
+def is_first_within(offsets: Ints, numbers: Numbers) -> Mask:
+    """False where a number has come before, since the last of the `offsets`."""
+    longest = 0
+    for run in range(len(offsets) - 1):
+        longest = max(longest, offsets[run + 1] - offsets[run])
+    size = 1024
+    while size < 2 * longest:
+        size *= 2
+    # A hash table of rows, which needs no clearing: a slot that holds a row of an earlier run is free.
+    slots, is_first = np.full(size, -1), np.empty(len(numbers), np.bool_)
+    for run in range(len(offsets) - 1):
+        start = offsets[run]
+        for row in range(start, offsets[run + 1]):
+            slot = ((numbers[row] * 0x2545F4914F6CDD1D) >> 32) & (size - 1)
+            while slots[slot] >= start and numbers[slots[slot]] != numbers[row]:
+                slot = (slot + 1) & (size - 1)
+            is_first[row] = slots[slot] < start
+            slots[slot] = row
+    return is_first
