@@ -1,7 +1,7 @@
 """A trained model on disk: safetensors, Parquet and JSON, so that loading it runs no code."""
 
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from distrec._data.vectors import ItemVectors
 from distrec._errors import InputError
 from distrec._models.base import Model, VectorModel
 from distrec._registry import MODELS
+from distrec._retrieval.cells import Cells
 from distrec._second_stage.stage import SecondStage
 from distrec._stage import Manifest, Stage
 from distrec._storage import Location
@@ -23,6 +24,7 @@ from distrec._vocabulary import UNKNOWN, Vocabulary
 KIND = "model"
 _LEAST_COSINE = 0.5  # between two versions of an item's vector, if they come from one embedding
 _WEIGHTS, _ITEMS, _SECOND_STAGE = "weights.safetensors", "items.parquet", "second-stage.safetensors"
+_INDEX = "index.safetensors"
 
 
 def bundle_manifest(folder: Location) -> Manifest:
@@ -38,6 +40,7 @@ class Bundle:
     model: Model
     vocabulary: Vocabulary
     second_stage: SecondStage | None = None
+    cells: Cells | None = None
 
     @classmethod
     def load(cls, manifest: Manifest) -> Self:
@@ -47,10 +50,10 @@ class Bundle:
             raise InputError(f"{manifest.folder} holds a {name!r} model, which this version lacks. Upgrade distrec.")
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                weights = load_file(manifest.file(_WEIGHTS).on_disk(Path(scratch)))
-                second = [
-                    load_file(manifest.file(each).on_disk(Path(scratch))) for each in manifest.names(_SECOND_STAGE)
-                ]
+                tensors = {
+                    file: load_file(manifest.file(file).on_disk(Path(scratch)))
+                    for file in (_WEIGHTS, *manifest.names(_SECOND_STAGE), *manifest.names(_INDEX))
+                }
             vocabulary = Vocabulary.read(manifest.file(_ITEMS))
         except (SafetensorError, pl.exceptions.PolarsError) as error:
             raise InputError(
@@ -58,8 +61,18 @@ class Bundle:
             ) from None
         settings = MODELS[name].Settings(**manifest["model_settings"])
         return cls(
-            name, MODELS[name].from_weights(settings, weights), vocabulary, *map(SecondStage.from_weights, second)
+            name,
+            MODELS[name].from_weights(settings, tensors[_WEIGHTS]),
+            vocabulary,
+            SecondStage.from_weights(tensors[_SECOND_STAGE]) if _SECOND_STAGE in tensors else None,
+            Cells.from_weights(tensors[_INDEX]) if _INDEX in tensors else None,
         )
+
+    def indexed(self) -> Self:
+        """With its item vectors sorted into cells, if it has any."""
+        if not isinstance(self.model, VectorModel):
+            return self
+        return replace(self, cells=Cells.of(self.model.item_vectors().cpu().numpy()))
 
     def vectors(self) -> ItemVectors:
         if not isinstance(self.model, VectorModel):
@@ -93,17 +106,16 @@ class Bundle:
         assert isinstance(model, VectorModel)
         model.add_items(torch.from_numpy(new.matrix))
         vocabulary = self.vocabulary.with_items(new.ids)
-        return type(self)(
-            self.name, model, vocabulary, self.second_stage and self.second_stage.grown_to(len(vocabulary))
-        )
+        second_stage = self.second_stage and self.second_stage.grown_to(len(vocabulary))
+        cells = self.cells and self.cells.with_items(model.item_vectors()[len(self.vocabulary) :].numpy())
+        return type(self)(self.name, model, vocabulary, second_stage, cells)
 
     def save(self, stage: Stage, details: dict[str, Any]) -> None:
         with stage.writing() as draft:
-            with draft.file(_WEIGHTS).written_on_disk() as path:
-                save_file(self.model.weights(), path)
-            if self.second_stage:
-                with draft.file(_SECOND_STAGE).written_on_disk() as path:
-                    save_file(self.second_stage.weights(), path)
+            for file, part in ((_WEIGHTS, self.model), (_SECOND_STAGE, self.second_stage), (_INDEX, self.cells)):
+                if part is not None:
+                    with draft.file(file).written_on_disk() as path:
+                        save_file(part.weights(), path)
             self.vocabulary.write(draft.file(_ITEMS))
             draft.details.update(
                 model=self.name,

@@ -1,6 +1,7 @@
 """From queries to lists. Id mapping, filters and the popular fallback happen here, once for every model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from distrec._ragged import Ints, Mask, Ragged
 from distrec._rankers import IndexKind, Subset, VectorRanker, ranker_for
 from distrec._reranker import Reranker, check_novelty
 from distrec._retrieval.candidates import MISSING, Candidates
+from distrec._retrieval.cell_index import CellIndex
 from distrec._retrieval.popular import Popular
 from distrec._schema import ITEM, ITEMS, QUERY, RANK, SCORE, SEEN, SOURCE
 from distrec._vocabulary import UNKNOWN, Vocabulary
@@ -63,14 +65,20 @@ class Lister:
         self._vocabulary = bundle.vocabulary
         self._eligible = eligible or Eligible(np.arange(len(bundle.vocabulary)))
         self._subset = Subset(self._eligible.codes, len(self._vocabulary))
-        self._ranker = ranker_for(bundle.model, self._subset, index, use_gpu)
+        self._ranker = self._first = ranker_for(bundle.model, self._subset, index, use_gpu, bundle.cells)
         check_novelty(novelty, bundle.name)
         if bundle.second_stage or novelty:
             assert isinstance(self._ranker, VectorRanker)
             penalties = (novelty * np.log1p(self._vocabulary.counts)).astype(np.float32)
             self._ranker = Reranker(self._ranker, bundle.second_stage, penalties)
-        self._popular = Popular(self._vocabulary.counts[self._eligible.codes])
         self.tally = self._ranker.tally
+
+    @property
+    def cell_index(self) -> CellIndex:
+        """Of a lister that was made for "ann". Its lists are exact until the index is given `probes`."""
+        assert isinstance(self._first, VectorRanker)
+        assert isinstance(self._first.index, CellIndex)
+        return self._first.index
 
     def lists(self, queries: pl.DataFrame, k: int, keep_seen: bool, recent: int | None = None) -> pl.DataFrame:
         """The output table for a frame of QUERY and ITEMS. The model reads at most the `recent` latest items."""
@@ -117,6 +125,10 @@ class Lister:
             return {}
         contexts = Ragged.from_lengths(context, [len(context)])
         return self._ranker.explain(contexts, Ragged.empty(1) if keep_seen else contexts, items)
+
+    @cached_property
+    def _popular(self) -> Popular:
+        return Popular(self._vocabulary.counts[self._eligible.codes])
 
     def _encode(self, lists: pl.Series) -> Ragged:
         return Ragged.from_lengths(self._vocabulary.encode(lists.explode()), lists.list.len().to_numpy())

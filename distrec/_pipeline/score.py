@@ -13,8 +13,10 @@ from distrec._pipeline.run import Run
 from distrec._reranker import check_novelty
 from distrec._schema import FINAL
 from distrec._scoring.inputs import ScoreInputs
-from distrec._scoring.scorer import Scorer, ScoringJob, parts_of
+from distrec._scoring.parts import parts_of
+from distrec._scoring.scorer import Scorer, ScoringJob
 from distrec._scoring.settings import ScoreSettings
+from distrec._scoring.tuning import Tuning, tune
 from distrec._stage import Manifest, Stage, fingerprint
 from distrec._storage import Location
 from distrec._vocabulary import Vocabulary
@@ -30,7 +32,8 @@ def score(run: Run, out: Location) -> None:
     check_novelty(settings.novelty, bundle["model"])
     loaded = Bundle.load(bundle)
     new_items = loaded.new_among(inputs.vectors.read()) if inputs.vectors else None
-    vocabulary = loaded.with_items(new_items).vocabulary
+    loaded = loaded.with_items(new_items)
+    vocabulary = loaded.vocabulary
     eligible, per = _choose(settings, inputs, vocabulary, bundle["has_users"])
     choices = asdict(replace(settings, queries=None, allow=None, deny=None)) | {"per": per}
     stage = Stage(out, KIND, fingerprint(bundle.fingerprint, inputs.fingerprint(), choices))
@@ -44,15 +47,15 @@ def score(run: Run, out: Location) -> None:
             frames = queries_in(inputs.queries, run.scratch) if inputs.queries else single_items(vocabulary.ids)
             files = scratch_files = write_queries(frames, draft, "queries-")
         recent_items = settings.recent_items if per == "user" else None
-        tally = _on_ray(
-            run, ScoringJob(bundle, new_items, eligible, settings, recent_items, parts_of(files), draft), per
-        )
+        job = ScoringJob(bundle, new_items, eligible, settings, recent_items, parts_of(files), draft)
+        tally, tuning = _on_ray(run, job, loaded, per)
         for file in scratch_files:
             file.remove()
         counts = {name: tally[name] for name in _COUNTS} | {"unknown_filter_ids": eligible.unknown_ids}
-        counts["new_items"] = len(vocabulary) - len(loaded.vocabulary)
+        counts["new_items"] = len(vocabulary) - bundle["items"]
         shares = {way: tally[way] / max(1, tally["queries"] - tally["popular"]) for way in _WAYS}
-        draft.details.update(model=bundle.fingerprint, settings=choices, counts=counts, retrieval=shares)
+        index = {"kind": tuning.kind} | asdict(tuning)
+        draft.details.update(model=bundle.fingerprint, settings=choices, counts=counts, index=index, retrieval=shares)
     _summarise(run, counts, out)
 
 
@@ -82,14 +85,23 @@ def _log_settings(run: Run, bundle: Manifest) -> LogSettings:
     return LogSettings(**bundle["log_settings"] | given)
 
 
-def _on_ray(run: Run, job: ScoringJob, per: str) -> Counter[str]:
+def _on_ray(run: Run, job: ScoringJob, bundle: Bundle, per: str) -> tuple[Counter[str], Tuning]:
     if not job.parts:
         raise InputError("There are no queries to score: no row of the file has a query id.")
     workers = run.cluster.workers(most_cpu_workers=len(job.parts))
     from distrec._scoring.on_ray import map_parts  # Ray is imported only once the cluster has set it up
 
     run.console.say(f"Scoring a list per {per} on {workers}", style="bold")
-    return sum(map_parts(Scorer, job, len(job.parts), workers), Counter())
+    tuning = tune(job, bundle, workers.use_gpu)
+    if tuning.probes:
+        run.console.say(
+            f"  Probing {tuning.probes:,} of {tuning.cells:,} cells finds {tuning.recall:.1%} of the exact lists "
+            f"of {tuning.sampled_queries:,} sampled queries. --index exact finds all."
+        )
+    elif job.settings.index == "ann":
+        reason = "no approximate search reached score.recall" if bundle.cells else "the model has no index"
+        run.console.say(f"  The lists are exact, because {reason}.")
+    return sum(map_parts(Scorer, replace(job, probes=tuning.probes), len(job.parts), workers), Counter()), tuning
 
 
 def _summarise(run: Run, counts: dict[str, int], out: Location) -> None:

@@ -1,7 +1,6 @@
-"""FAISS indexes over item vectors, on the GPU where there is one."""
+"""What FAISS does here: exact search, on the GPU where there is one, and k-means."""
 
 import logging
-import math
 from typing import Any
 
 import faiss
@@ -14,8 +13,7 @@ from distrec._ragged import Ints, Ragged
 from distrec._retrieval.retriever import Index
 from distrec._retrieval.scan import scan
 
-_MIN_ITEMS_A_CELL = 39  # FAISS's own floor for training k-means
-_PROBED_SHARE = 1 / 8
+_K_MEANS_ROUNDS, _SAMPLE_A_CLUSTER = 6, 48
 
 # Below this many numbers in a batch of queries FAISS does without BLAS. Its default of 128,000 made batches of
 # 16 to 1,000 queries three to five times slower.
@@ -56,15 +54,17 @@ def _checked_gpu_copy(index: Any, vectors: NDArray[np.float32]) -> Index:
     return copy
 
 
-def ivf_index(vectors: NDArray[np.float32], probes: int | None = None) -> Index:
-    """An approximate index on the CPU, which searches only `probes` of the cells that k-means finds."""
-    cells = max(1, min(math.isqrt(len(vectors)), len(vectors) // _MIN_ITEMS_A_CELL))
-    index: Any = faiss.index_factory(vectors.shape[1], f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT)
-    index.cp.min_points_per_centroid = 1  # a catalog too small for one full cell needs no warning
-    index.train(vectors)
-    index.add(vectors)
-    index.nprobe = probes or math.ceil(cells * _PROBED_SHARE)
-    return FaissIndex(index, exact=False)
+def k_means(vectors: NDArray[np.float32], count: int) -> Ints:
+    """Each vector's cluster. The centres are fitted to a seeded sample."""
+    means = faiss.Kmeans(
+        vectors.shape[1],
+        count,
+        niter=_K_MEANS_ROUNDS,
+        min_points_per_centroid=1,
+        max_points_per_centroid=_SAMPLE_A_CLUSTER,
+    )
+    means.train(vectors)
+    return means.assign(vectors)[1]
 
 
 def agrees_with_scan(index: Index, vectors: NDArray[np.float32]) -> bool:

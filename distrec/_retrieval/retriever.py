@@ -27,16 +27,17 @@ _SHARED_ITEMS_A_CANDIDATE = 50  # at which rescoring takes about as long as a sc
 
 
 class Index(Protocol):
-    exact: bool
+    @property
+    def exact(self) -> bool: ...
 
     def search(self, vectors: NDArray[np.float32], depth: int) -> tuple[NDArray[np.float32], Ints]:
         """Each vector's largest inner products, largest first, and their items. MISSING fills a short row."""
 
 
 class Retriever:
-    def __init__(self, item_vectors: Tensor, index: Index | None) -> None:
-        """With no index, every query is scanned."""
-        self._vectors, self._index = item_vectors, index
+    def __init__(self, item_vectors: Tensor, index: Index | None, eligible: Mask | None = None) -> None:
+        """With no index, every query is scanned. An index must itself keep to the `eligible` items."""
+        self._vectors, self._index, self._eligible = item_vectors, index, eligible
         self.tally: Counter[str] = Counter()  # how many lists were "proved", "approximate" or "scanned"
 
     def top_k(self, queries: Queries, k: int, exclude: Ragged) -> Candidates:
@@ -58,7 +59,8 @@ class Retriever:
                 unsettled.append(rows[~settled])
                 self.tally["proved" if self._index.exact else "approximate"] += int(settled.sum())
             pending, depth = np.concatenate(unsettled), 4 * depth
-        found.put(pending, scan(queries[torch.from_numpy(pending)], self._vectors, k, exclude.take(pending)))
+        rest = queries[torch.from_numpy(pending)]
+        found.put(pending, scan(rest, self._vectors, k, exclude.take(pending), self._eligible))
         self.tally["scanned"] += len(pending)
         return found
 

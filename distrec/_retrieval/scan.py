@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from distrec._queries import Queries
-from distrec._ragged import Ragged
+from distrec._ragged import Mask, Ragged
 from distrec._retrieval.candidates import Candidates
 
 _ITEM_BLOCK = 16_384
@@ -17,7 +17,7 @@ _LEAST_EXPONENT = -80.0  # above float32's underflow, so that every item can sti
 
 
 @torch.no_grad()
-def scan(queries: Queries, item_vectors: Tensor, k: int, exclude: Ragged) -> Candidates:
+def scan(queries: Queries, item_vectors: Tensor, k: int, exclude: Ragged, eligible: Mask | None = None) -> Candidates:
     """Runs on the device of `item_vectors`. `exclude` has a row of item codes for each query."""
     budget = _GPU_SCORES if item_vectors.is_cuda else _CPU_SCORES
     components = queries.components if queries.keys is None else 1
@@ -27,17 +27,21 @@ def scan(queries: Queries, item_vectors: Tensor, k: int, exclude: Ragged) -> Can
         rows = slice(start, start + step)
         block = queries[rows].to(item_vectors.device)
         scorer = block.scores if block.keys is None else _SharedScorer(block, budget)
-        found.put(rows, _scan_block(scorer, item_vectors, k, exclude[rows]))
+        found.put(rows, _scan_block(scorer, item_vectors, k, exclude[rows], eligible))
     return found
 
 
-def _scan_block(scorer: Callable[[Tensor], Tensor], item_vectors: Tensor, k: int, exclude: Ragged) -> Candidates:
+def _scan_block(
+    scorer: Callable[[Tensor], Tensor], item_vectors: Tensor, k: int, exclude: Ragged, eligible: Mask | None
+) -> Candidates:
     best_scores = item_vectors.new_empty(len(exclude), 0)
     best_items = torch.empty(len(exclude), 0, dtype=torch.int64, device=item_vectors.device)
     for first in range(0, len(item_vectors), _ITEM_BLOCK):
         scores = scorer(item_vectors[first : first + _ITEM_BLOCK])
         here = (exclude.values >= first) & (exclude.values < first + _ITEM_BLOCK)
         scores[torch.from_numpy(exclude.rows[here]), torch.from_numpy(exclude.values[here] - first)] = -torch.inf
+        if eligible is not None:
+            scores.masked_fill_(torch.from_numpy(~eligible[first : first + _ITEM_BLOCK]).to(scores.device), -torch.inf)
         top = scores.topk(min(k, scores.shape[1]), sorted=False)
         scores, items = torch.cat([best_scores, top.values], 1), torch.cat([best_items, top.indices + first], 1)
         best_scores, places = scores.topk(min(k, scores.shape[1]), sorted=False)

@@ -22,5 +22,6 @@ class ScoreSettings:
         ge=0,
         le=MAX_NOVELTY,
     )
-    index: IndexKind = setting("auto", "`exact`, or `ann` for an approximate search. `auto` is `exact`.")
+    index: IndexKind = setting("auto", "`exact`, `ann` for an approximate search, or `auto` to choose by size.")
+    recall: float = setting(0.95, "The share of the exact lists that an approximate search must find.", gt=0, le=1)
     recent_items: int = setting(50, "How many of a user's latest items the model reads for a list per user.", ge=1)

@@ -31,4 +31,4 @@ def save_bundles(
         stages[EVALUATED],
         details | {"slices": [TRAIN, RANKER] if bundles[EVALUATED].second_stage else [TRAIN], "cutoff": first_cut},
     )
-    bundles[FINAL].save(stages[FINAL], details | {"slices": SLICES, "cutoff": log["last_time"]})
+    bundles[FINAL].indexed().save(stages[FINAL], details | {"slices": SLICES, "cutoff": log["last_time"]})

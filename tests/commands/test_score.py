@@ -57,7 +57,9 @@ def test_a_list_per_user_hides_all_they_bought_and_a_rerun_replaces_it_whole(sco
     assert (
         "--overwrite" in quick_cli("score", planted_run, "--out", tmp_path / "lists", "--per", "item", status=2).stderr
     )
-    lists, _ = score(planted_run, "--per", "item", "-k", 3, "--index", "ann", "--overwrite")
+    lists, manifest = score(planted_run, "--per", "item", "-k", 3, "--index", "ann", "--overwrite")
+    assert manifest["index"] == {"kind": "ann", "probes": 1, "cells": 1, "recall": 1, "sampled_queries": 96}
+    assert manifest["retrieval"]["approximate"] == 1
     assert len(lists) == 96 * 3
     assert all(query != item and group_of(query) == group_of(item) for query, item in lists["query", "item"].rows())
 

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from distrec._errors import InputError
 from distrec._queries import Queries
 from distrec._ragged import Ragged
-from distrec._retrieval.faiss_index import agrees_with_scan, flat_index, ivf_index
+from distrec._retrieval.cell_index import CellIndex
+from distrec._retrieval.cells import Cells
+from distrec._retrieval.faiss_index import agrees_with_scan, flat_index
 from distrec._retrieval.popular import Popular
 from distrec._retrieval.retriever import Retriever
 
@@ -30,15 +32,16 @@ def brute_force(vectors, queries, k, exclude):
     return [row + [-1] * (k - len(row)) for row in lists]
 
 
-@pytest.mark.parametrize("use_index", [True, False], ids=["faiss", "scan"])
+INDEXES = {"faiss": flat_index, "kernel": lambda vectors: CellIndex(Cells.single(vectors)), "scan": lambda _: None}
+
+
+@pytest.mark.parametrize("index", INDEXES)
 @given(st.sampled_from([3, 40, 700]), st.integers(1, 4), st.integers(1, 50), st.integers(0, 99))
-def test_lists_equal_brute_force(use_index, items, components, k, seed):
+def test_lists_equal_brute_force(index, items, components, k, seed):
     vectors, queries = problem(items, components, seed=seed)
     rng = np.random.default_rng(seed)
     exclude = [rng.choice(items, rng.integers(items + 1), replace=False).tolist() for _ in range(len(queries))]
-    found = Retriever(vectors, flat_index(vectors.numpy()) if use_index else None).top_k(
-        queries, k, Ragged.from_lists(exclude)
-    )
+    found = Retriever(vectors, INDEXES[index](vectors.numpy())).top_k(queries, k, Ragged.from_lists(exclude))
     assert found.items.tolist() == brute_force(vectors, queries, k, exclude)
 
 
@@ -62,33 +65,20 @@ def test_an_item_that_is_near_the_top_of_no_component_is_still_found():
     assert +retriever.tally == {"proved": 1}
 
 
-def test_one_ivf_probe_still_gives_full_distinct_lists():
-    vectors, queries = problem(3000, 1)
-    exclude = brute_force(vectors, queries, 50, [[]] * len(queries))
-    found = Retriever(vectors, ivf_index(vectors.numpy(), probes=1)).top_k(queries, 30, Ragged.from_lists(exclude))
-    for row, banned in zip(found.items.tolist(), exclude, strict=True):
-        assert len(set(row) - set(banned) - {-1}) == 30
-
-
-def test_the_approximate_index_finds_most_of_the_exact_list():
-    vectors, queries = problem(20_000, 1, queries=50)
-    found = Retriever(vectors, ivf_index(vectors.numpy())).top_k(queries, 20, Ragged.empty(50))
-    exact = brute_force(vectors, queries, 20, [[]] * 50)
-    assert np.mean([len(set(a) & set(b)) for a, b in zip(found.items.tolist(), exact, strict=True)]) > 18
-
-
-def test_nan_scores_are_an_error():
+@pytest.mark.parametrize("index", INDEXES)
+def test_nan_scores_are_an_error(index):
     vectors, queries = problem(100, 1)
     queries.vectors[3] = torch.nan
     with pytest.raises(InputError, match="NaN"):
-        Retriever(vectors, flat_index(vectors.numpy())).top_k(queries, 5, Ragged.empty(len(queries)))
+        Retriever(vectors, INDEXES[index](vectors.numpy())).top_k(queries, 5, Ragged.empty(len(queries)))
 
 
 def test_the_start_up_check_tells_a_sound_index_from_a_wrong_one():
     vectors = problem(3000, 1)[0].numpy()
+    cells = Cells.of(vectors)
     assert agrees_with_scan(flat_index(vectors), vectors)
     assert not agrees_with_scan(flat_index(vectors[::-1].copy()), vectors)  # right scores for the wrong items
-    assert not agrees_with_scan(ivf_index(vectors, probes=1), vectors)
+    assert not agrees_with_scan(CellIndex(cells, probes=1), cells.vectors)
 
 
 def test_popular_lists_skip_excluded_items_and_may_run_out():

@@ -1,0 +1,41 @@
+"""The units of work in query files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+
+from distrec._storage import Location
+
+
+@dataclass(frozen=True)
+class Part:
+    """One row group."""
+
+    file: Location
+    group: int
+    queries: int
+
+    def read(self) -> pl.DataFrame:
+        with self.file.open() as source:
+            return pl.DataFrame(pq.ParquetFile(source).read_row_group(self.group))
+
+
+def parts_of(query_files: Sequence[Location]) -> list[Part]:
+    parts: list[Part] = []
+    for file in query_files:
+        with file.open() as source:
+            metadata = pq.read_metadata(source)
+        parts += [Part(file, group, metadata.row_group(group).num_rows) for group in range(metadata.num_row_groups)]
+    return parts
+
+
+def sample_of(parts: Sequence[Part], size: int) -> pl.DataFrame:
+    """At most `size` queries, each as likely as any other."""
+    rng, sizes = np.random.default_rng(0), np.array([part.queries for part in parts])
+    ends = sizes.cumsum()
+    chosen = np.sort(rng.choice(ends[-1], min(size, ends[-1]), replace=False))
+    by_part = zip(parts, ends - sizes, np.split(chosen, np.searchsorted(chosen, ends[:-1])), strict=True)
+    return pl.concat(part.read()[rows - first] for part, first, rows in by_part if len(rows))
