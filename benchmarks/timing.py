@@ -8,14 +8,16 @@ from collections.abc import Callable
 import torch
 
 
-def median_seconds(rivals: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def median_seconds(
+    rivals: dict[str, Callable[[], object]], rounds: int, clock: Callable[[], float] = time.perf_counter
+) -> dict[str, float]:
     """The rivals take turns. Each one's first call only warms it up."""
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds + 1):
         for name, work in rivals.items():
-            began = time.perf_counter()
+            began = clock()
             work()
-            seconds[name].append(time.perf_counter() - began)
+            seconds[name].append(clock() - began)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
