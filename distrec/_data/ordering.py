@@ -44,13 +44,13 @@ def is_first_delivery(offsets: Ints, times: Ints, numbers: Callable[[], Numbers]
 
 def _keys_apart(events: pl.DataFrame, order: Order, key: str) -> pl.DataFrame:
     """The rows in this order of rising hashes, but with the few keys that share a hash sorted."""
-    rows = events.select(HASH, key)[order]
+    rows = events.select(HASH, key)[pl.Series(order)]
     hashes = rows[HASH].to_numpy()
     shared = np.unique(hashes[run_begins(rows[key]) & ~run_begins(rows[HASH])])
     low, high = np.searchsorted(hashes, shared), np.searchsorted(hashes, shared, side="right")
     mixed = Ragged.ranges(low, high - low).values
     order[mixed] = rows[mixed].with_columns(row=order[mixed]).sort(HASH, key, maintain_order=True)["row"]
-    return events[order]
+    return events[pl.Series(order)]
 
 
 def _goes_back(times: Ints, begins: Mask) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
+from typing import cast
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from distrec._data.groups import Groups
 from distrec._data.numbering import Numbers
 from distrec._data.slices import Cuts
 from distrec._data.spread import Spread
-from distrec._ragged import Ragged
+from distrec._ragged import Ints, Ragged
 from distrec._schema import SLICES
 from distrec._shards import Sequences, Windows, instance_spans, write_shard
 from distrec._stage import Draft
@@ -52,7 +53,7 @@ def _write_lane(
     first, files, codes = lane
     summaries = []
     for index, groups in enumerate(map(Groups.read, files), first):
-        coded = codes.take(groups.items.values)
+        coded = cast(Ints, codes.take(groups.items.values))
         groups = replace(groups, items=groups.items.with_values(coded)).keep(coded != UNKNOWN)
         starts = np.zeros(len(groups), dtype=np.int64)
         # A history that crosses a cut brings its earlier events along, as the past of its later ones.

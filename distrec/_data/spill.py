@@ -8,8 +8,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numba import njit
 
-from distrec._data.hashing import HASH, stable_hash
+from distrec._data.hashing import HASH, Hashes, stable_hash
+from distrec._data.ordering import Order
 from distrec._ragged import Ints
 from distrec._storage import Location
 
@@ -28,12 +30,11 @@ class Spill:
     @classmethod
     def write(cls, file: Location, rows: pl.DataFrame, key: str) -> Self:
         hashes = stable_hash(rows[key])
-        buckets = (hashes >> (32 - _BUCKET_BITS)).astype(np.uint16)
-        order = np.argsort(buckets, kind="stable")
-        table = rows.with_columns(pl.Series(HASH, hashes)).rechunk()[order].to_arrow()
+        order, bounds = _by_bucket(hashes)
+        table = rows.with_columns(pl.Series(HASH, hashes)).rechunk()[pl.Series(order)].to_arrow()
         with file.create() as sink, pa.ipc.new_file(sink, table.schema) as writer:
             writer.write_table(table, _BATCH_ROWS)
-        return cls(file, np.searchsorted(buckets[order], np.arange(_BUCKETS + 1, dtype=np.uint16)))
+        return cls(file, bounds)
 
 
 @dataclass(frozen=True)
@@ -61,3 +62,19 @@ def partitions(spills: Sequence[Spill], rows: int) -> list[Partition]:
         if pieces := [(file, start, stop) for file, start, stop in spans if start < stop]:
             found.append(Partition(pieces))
     return found
+
+
+@njit(cache=True, nogil=True)
+def _by_bucket(hashes: Hashes) -> tuple[Order, Ints]:
+    """A counting sort: the rows in their new order, and where each bucket begins."""
+    bounds = np.zeros(_BUCKETS + 1, np.int64)
+    for hash_ in hashes:
+        bounds[(hash_ >> (32 - _BUCKET_BITS)) + 1] += 1
+    for bucket in range(_BUCKETS):
+        bounds[bucket + 1] += bounds[bucket]
+    order, ends = np.empty(len(hashes), np.uint32), bounds.copy()
+    for row, hash_ in enumerate(hashes):
+        bucket = hash_ >> (32 - _BUCKET_BITS)
+        order[ends[bucket]] = row
+        ends[bucket] += 1
+    return order, bounds

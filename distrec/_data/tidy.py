@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ from distrec._data.hashing import HASH, run_offsets, stable_hash
 from distrec._data.numbering import Numbers
 from distrec._data.ordering import is_first_delivery, is_first_within, times_of
 from distrec._data.settings import DataSettings
-from distrec._ragged import Mask, Ragged
+from distrec._ragged import Ints, Mask, Ragged
 from distrec._schema import ITEM, TIME
 
 
@@ -58,7 +59,7 @@ def _grouped(rows: pl.DataFrame, key: str, numbers: Numbers) -> Groups:
     """From rows that are in order, and their items' numbers."""
     offsets = run_offsets(rows[key])
     times = times_of(rows) if TIME in rows else np.arange(len(rows))
-    return Groups(Ragged(numbers, offsets), times, rows[HASH].to_numpy()[offsets[:-1]])
+    return Groups(Ragged(cast(Ints, numbers), offsets), times, rows[HASH].to_numpy()[offsets[:-1]])
 
 
 def _within_cap(baskets: Groups, ids: pl.Series, most: int) -> Mask:
