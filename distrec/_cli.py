@@ -60,6 +60,9 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, flags: list[Flag] | None = None) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if flags is not None:
+            added.add_argument(
+                "--overwrite", action="store_true", help="replace output made from other data or settings"
+            )
             _add_settings(added, flags)
         return added
 
@@ -100,11 +103,14 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("run", metavar="RUN")
     export.add_argument("--out", required=True, metavar="FILE")
     export.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+
+    doctor = command("doctor", "check a cluster: versions, GPUs, search, a collective and storage")
+    doctor.add_argument("--out", metavar="DIR", help="a folder or URI that every node must share; it is left as it was")
+    _add_settings(doctor, CLUSTER_FLAGS)
     return parser
 
 
 def _add_settings(parser: argparse.ArgumentParser, flags: list[Flag]) -> None:
-    parser.add_argument("--overwrite", action="store_true", help="replace output made from other data or settings")
     settings = parser.add_argument_group("settings", "Flags win over --set, and --set over --config.")
     for flag in flags:
         settings.add_argument(flag.name, dest=flag.setting, **flag.options)

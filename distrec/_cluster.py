@@ -65,10 +65,18 @@ class Cluster(ExitStack):
             if any(wanted.count * amount > there[name] for name, amount in wanted.resources.items()):
                 raise InputError(_shortage(wanted, there, "this machine has"))
 
+    def connect(self) -> Any:
+        """The `ray` module, which must not be imported before this."""
+        if not self._connected:
+            self.check()
+            cpus = int(_local_resources()["CPU"])
+            self._local_folder = self.enter_context(ray_session(self._address, cpus, self._log_file))
+            self._connected = True
+        return sys.modules["ray"]
+
     def workers(self, most_cpu_workers: int = 1) -> Workers:
         """Workers that the cluster has room for. `most_cpu_workers` bounds the default where there is no GPU."""
-        self.check()
-        ray = self._connect()
+        ray = self.connect()
         wanted = self._plan(ray.cluster_resources(), most_cpu_workers)
         if self._address is not None:
             group = ray.util.placement_group([wanted.resources] * wanted.count)  # an autoscaler sees this demand
@@ -84,13 +92,6 @@ class Cluster(ExitStack):
         use_gpu = gpus > 0 if self._settings.gpu is None else self._settings.gpu
         default = gpus if use_gpu else min(most_cpu_workers, int(there.get("CPU", 0)) // threads)
         return Workers(self._settings.workers or max(default, 1), threads, use_gpu, self._local_folder)
-
-    def _connect(self) -> Any:
-        if not self._connected:
-            cpus = int(_local_resources()["CPU"])
-            self._local_folder = self.enter_context(ray_session(self._address, cpus, self._log_file))
-            self._connected = True
-        return sys.modules["ray"]
 
 
 def _local_resources() -> dict[str, float]:

@@ -8,6 +8,7 @@ from distrec._bundle import Bundle, bundle_manifest
 from distrec._config import Config, parse_assignments
 from distrec._console import Console
 from distrec._data.provenance import Provenance
+from distrec._doctor import doctor
 from distrec._errors import InputError
 from distrec._explanation import show_list
 from distrec._flags import SETTING_OF
@@ -26,6 +27,7 @@ _KEYS_READ = {  # how they begin, for the commands that read only some
     "evaluate": ("evaluate.", "log.", "cluster.", "score.keep_seen", "score.novelty"),
     "compare": ("evaluate.k", "cluster.", "score.keep_seen"),
     "score": ("score.", "log.", "cluster.", "vectors.file"),
+    "doctor": ("cluster.",),
 }
 
 
@@ -37,15 +39,22 @@ def execute(arguments: Namespace) -> None:
             show_list(recommender, arguments.items, arguments.k, arguments.explain, console)
         case "export-vectors":
             _export_vectors(Location.parse(arguments.run), Location.parse(arguments.out), arguments.overwrite, console)
+        case "doctor":
+            out = None if arguments.out is None else Location.parse(arguments.out)
+            doctor(_config(arguments, console), out, console)
         case _:
-            _run_stages(arguments, console)
+            _run_stages(arguments, _config(arguments, console), console)
 
 
-def _run_stages(arguments: Namespace, console: Console) -> None:
+def _config(arguments: Namespace, console: Console) -> Config:
     flags = {key: value for key in SETTING_OF.values() if (value := getattr(arguments, key, None)) is not None}
     presets = _demo.settings() if arguments.command == "demo" else {}
     config = Config.read(arguments.config, presets | parse_assignments(arguments.set) | flags)
     _note_idle_settings(arguments, console)
+    return config
+
+
+def _run_stages(arguments: Namespace, config: Config, console: Console) -> None:
     folder = arguments.runs[0] if "runs" in arguments else arguments.run if "run" in arguments else arguments.out
     with open_run(folder, config, console, arguments.overwrite) as run:
         match arguments.command:

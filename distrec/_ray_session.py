@@ -55,7 +55,7 @@ def _remote(address: str) -> Iterator[None]:
         if (parts := urlsplit(address if "://" in address else f"//{address}")).port:
             socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
         ray.init(address=address)
-    except (OSError, ValueError, ray.exceptions.RayError) as error:
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:  # or its Ray or Python differs
         raise InputError(f"Cannot use the Ray cluster at {address} ({error}). Check --address.") from None
     try:
         yield

@@ -1,0 +1,92 @@
+"""`distrec doctor`: a line for each check of a cluster."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from distrec._cluster import Cluster
+from distrec._config import Config
+from distrec._console import Console
+from distrec._errors import ClusterError, InputError
+from distrec._storage import Location
+
+_WAIT_SECONDS = 45
+
+
+class _Findings:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self.failed: list[str] = []
+
+    def check(self, name: str, probe: Callable[[], str]) -> None:
+        try:
+            self.note(name, probe())
+        except ClusterError as error:
+            self.fail(name, error)
+
+    def note(self, name: str, found: str) -> None:
+        self._say("ok", name, found)
+
+    def fail(self, name: str, error: Exception) -> None:
+        self.failed.append(name)
+        self._say("FAILED", name, " ".join(str(error).split()), style="bold red")
+
+    def skip(self, name: str, reason: str) -> None:
+        self._say("skipped", name, reason, style="dim")
+
+    def _say(self, verdict: str, name: str, text: str, style: str | None = None) -> None:
+        self._console.say(f"{verdict:<8} {name:<11} {text}", style=style)
+
+
+def doctor(config: Config, out: Location | None, console: Console) -> None:
+    """Raises ClusterError once all checks have run, if any failed."""
+    settings = config.cluster
+    if "cluster.wait_seconds" not in config.given:
+        settings = replace(settings, wait_seconds=_WAIT_SECONDS)
+    if out:
+        out.require_room_for_folder()
+    log_file, findings = Path(tempfile.gettempdir(), f"distrec-doctor-{os.getpid()}.log"), _Findings(console)
+    try:
+        with Cluster(settings, log_file) as cluster:
+            cluster.connect()
+            _examine(cluster, out, settings.wait_seconds, findings)
+    except InputError:
+        log_file.unlink(missing_ok=True)
+        raise
+    if findings.failed:
+        raise ClusterError(f"Failed: {', '.join(findings.failed)}. Ray's own output is in {log_file}.")
+    log_file.unlink()
+
+
+def _examine(cluster: Cluster, out: Location | None, seconds: float, findings: _Findings) -> None:
+    # Ray is imported only once the cluster has set it up.
+    from distrec._probes.compute import check_collective, check_gpus, check_search
+    from distrec._probes.on_ray import node_count, on_nodes, on_workers
+    from distrec._probes.storage import check_storage
+    from distrec._probes.versions import check_versions
+
+    on_each_worker = {"GPUs": check_gpus, "search": check_search, "collective": check_collective}
+    with ExitStack() as stack:
+        try:  # first, so that the nodes which an autoscaler adds for them are checked too
+            workers = cluster.workers(most_cpu_workers=max(2, node_count()))
+            agents = stack.enter_context(on_workers(workers, seconds))
+        except (InputError, ClusterError) as error:
+            findings.fail("workers", error)
+            agents = None
+        else:
+            findings.note("workers", f"room for {workers}")
+        nodes = stack.enter_context(on_nodes(seconds))
+        findings.check("versions", lambda: check_versions(nodes))
+        for name, check in on_each_worker.items():
+            if agents:
+                findings.check(name, partial(check, agents, workers))
+            else:
+                findings.skip(name, "there are no workers to try it on")
+        if out:
+            findings.check("storage", lambda: check_storage(nodes, out))
+        else:
+            findings.skip("storage", "name a folder or URI with --out")
