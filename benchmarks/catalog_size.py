@@ -7,14 +7,12 @@ import argparse
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
+from benchmarks.stepping import Stepper
 from benchmarks.timing import median_seconds, use_threads
 from distrec._models.atem import Atem
-from distrec._models.noise import NoiseSampler
 from distrec._ragged import Ragged
 from distrec._shards import Sequences
-from distrec._training.learner import Learner
 
 SMALL, LARGE = 50_000, 5_000_000
 STEPS, ROUNDS, BASKET = 100, 7, 8
@@ -26,16 +24,13 @@ def stepper(items: int, zipf: float) -> Callable[[], None]:
     popularity = np.arange(1, items + 1) ** -zipf
     counts = np.ceil(popularity / popularity[-1]).astype(np.int64)
     model = Atem.untrained(Atem.Settings(), counts, seed=0)
-    recipe = model.recipe(10**8, items)
-    learner = Learner(model, recipe)
-    sampler = NoiseSampler(torch.from_numpy(counts), model.noise_shape(recipe.batch_size))
-    draws = iter(rng.choice(items, (ROUNDS + 1, STEPS * recipe.batch_size), p=popularity / popularity.sum()))
+    ours = Stepper(model, counts)
+    draws = iter(rng.choice(items, (ROUNDS + 1, STEPS * ours.recipe.batch_size), p=popularity / popularity.sum()))
 
     def steps() -> None:
         values = next(draws)
         baskets = Sequences.whole(Ragged.from_lengths(values, np.full(len(values) // BASKET, BASKET)))
-        for batch in model.batches(baskets, STEPS, rng):
-            learner.step(batch, sampler.draw())
+        ours.run(baskets, STEPS)
 
     return steps
 

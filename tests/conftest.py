@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import distrec
 from distrec._cli import main
+from distrec._kernels import jit
 from tests.planted import basket_log
 
 pytest_plugins = ["tests.cluster"]
@@ -77,3 +78,9 @@ def quick_cli(capfd):
     yield run
     for stop, handler in handlers.items():
         signal.signal(stop, handler)
+
+
+@pytest.fixture(params=["compiled", "plain torch"])
+def either_step(request, monkeypatch):
+    """A step as a CPU takes it, and as a GPU does."""
+    monkeypatch.setattr(jit, "AVAILABLE", request.param == "compiled")

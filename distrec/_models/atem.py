@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from distrec._kernels import atem as kernels
+from distrec._kernels.jit import compiles
 from distrec._models.baskets import Baskets
 from distrec._models.pooled import PooledModel, PooledSettings
 
@@ -20,7 +22,8 @@ class Atem(PooledModel):
         return baskets.softmax(embeddings @ self.attention)  # Eq. 3 and 4
 
     def leave_one_out(self, baskets: Baskets, embeddings: Tensor) -> Tensor:
-        return _LeaveOneOut.apply(embeddings, self.attention, baskets)
+        function = _CompiledLeaveOneOut if compiles(embeddings) else _LeaveOneOut
+        return function.apply(embeddings, self.attention, baskets)
 
 
 class _LeaveOneOut(torch.autograd.Function):
@@ -63,3 +66,18 @@ class _LeaveOneOut(torch.autograd.Function):
         d_logits -= weights * (baskets.reduce(along * norms, "sum") - along * norms)
         d_logits -= weights_for_top * baskets.reduce(along * is_top, "sum")
         return pulls.addcmul_(d_logits[:, None], attention), d_logits @ embeddings, None
+
+
+class _CompiledLeaveOneOut(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, embeddings: Tensor, attention: Tensor, baskets: Baskets) -> Tensor:
+        contexts, shares = embeddings.new_empty(embeddings.shape), embeddings.new_empty(4, len(embeddings))
+        kernels.contexts_of(embeddings, attention, baskets.offsets, contexts, shares)
+        ctx.save_for_backward(embeddings, attention, baskets.offsets, contexts, shares)
+        return contexts
+
+    @staticmethod
+    def backward(ctx: Any, grads: Tensor) -> tuple[Tensor, Tensor, None]:
+        d_embeddings, d_attention = grads.new_empty(grads.shape), grads.new_empty(grads.shape[1])
+        kernels.gradients_of(grads, *ctx.saved_tensors, d_embeddings, d_attention)
+        return d_embeddings, d_attention, None

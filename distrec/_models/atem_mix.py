@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, softplus
+from torch.nn.functional import pad
 
 from distrec._models.base import Tensors, reasons
 from distrec._models.baskets import Baskets, shuffled_rows
+from distrec._models.devices import to_device
 from distrec._models.learned import LearnedModel, Recipe
 from distrec._models.noise import Noise
-from distrec._models.pairs import Pairs, noise_mass
+from distrec._models.pairs import WeightedBaskets, noise_mass, pair_loss
 from distrec._queries import Queries
 from distrec._ragged import Ints, Ragged
 from distrec._schema import BASKETS, setting
@@ -71,27 +72,25 @@ class AtemMix(LearnedModel):
         # Adagrad gives rare items longer steps. No one rate of Adam's suits both sparse and dense logs.
         return Recipe(epochs, epochs, batch_size, 0.15, "adagrad", validation_cases=3000, fixed_course=True)
 
-    def batches(self, sequences: Sequences, steps: int, rng: np.random.Generator) -> Iterator[Pairs]:
-        weights = torch.ones(len(sequences)) if sequences.weights is None else torch.from_numpy(sequences.weights)
+    def batches(self, sequences: Sequences, steps: int, rng: np.random.Generator) -> Iterator[WeightedBaskets]:
+        weights = np.ones(len(sequences), np.float32) if sequences.weights is None else sequences.weights
         for chosen in shuffled_rows(sequences.items, steps, rng):
-            yield Pairs.of(Baskets.on(self.device, sequences.items.take(chosen)), weights[chosen].to(self.device))
+            baskets = Baskets.on(self.device, sequences.items.take(chosen))
+            yield WeightedBaskets(baskets, to_device(weights[chosen], self.device))
 
     def noise_shape(self, batch_size: int) -> tuple[int, int]:
         return 1, self.settings.noise_items
 
-    def lookups(self, batch: Pairs, noise: Noise) -> Tensors:
+    def lookups(self, batch: WeightedBaskets, noise: Noise) -> Tensors:
         return dict.fromkeys((VECTORS, BIAS), torch.cat([batch.baskets.items, noise.items[0]]))
 
-    def forward(self, batch: Pairs, noise: Noise, rows: Tensors) -> Tensor:
+    def forward(self, batch: WeightedBaskets, noise: Noise, rows: Tensors) -> Tensor:
         """Sampled softmax. A context's noise mass is a sum over its items, so each item meets the noise only once."""
         sizes = [batch.instances, noise.items.shape[1]]
         vectors, noise_vectors = rows[VECTORS].split(sizes)
         shifts, noise_shifts = (rows[BIAS][:, 0] - noise.log_expected[self.lookups(batch, noise)[BIAS]]).split(sizes)
-        mass = noise_mass(vectors, noise_vectors, noise_shifts, batch.baskets.holding(noise.items[0]))
-        attention = (vectors @ self.attention).index_select(0, batch.other)  # its normaliser cancels
-        true = batch.logsumexp(attention + batch.products(vectors)) + shifts
-        false = batch.logsumexp(attention + mass.index_select(0, batch.other))
-        return (softplus(false - true) + self.settings.ridge * torch.linalg.vecdot(vectors, vectors)) @ batch.weights
+        mass = noise_mass(batch.baskets, vectors, noise.items[0], noise_vectors, noise_shifts)
+        return pair_loss(batch, vectors, torch.stack([vectors @ self.attention, mass, shifts]), self.settings.ridge)
 
     @torch.no_grad()
     def queries(self, contexts: Ragged) -> Queries:

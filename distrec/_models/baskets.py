@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from distrec._models.devices import to_device
 from distrec._ragged import Ints, Ragged
 
 
@@ -19,14 +20,12 @@ class Baskets:
     items: Tensor  # [n]
     basket: Tensor  # [n]: each item's basket
     offsets: Tensor  # [baskets + 1]
-    longest: int
+    lengths: Ints  # [baskets], on the host, so that no shape has to be asked of a GPU
 
     @classmethod
     def on(cls, device: torch.device, rows: Ragged) -> Self:
-        items, basket, offsets = (
-            torch.from_numpy(array).to(device, non_blocking=True) for array in (rows.values, rows.rows, rows.offsets)
-        )
-        return cls(items, basket, offsets, int(rows.lengths.max(initial=0)))
+        items, basket, offsets = (to_device(array, device) for array in (rows.values, rows.rows, rows.offsets))
+        return cls(items, basket, offsets, rows.lengths)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -47,11 +46,21 @@ class Baskets:
 
     def holding(self, items: Tensor) -> Tensor:
         """[k] -> [n, k]: whether each item's basket holds each of `items`."""
-        distinct, inverse = items.unique(return_inverse=True)
-        places = torch.searchsorted(distinct, self.items).clamp_(max=len(distinct) - 1)
-        held = torch.zeros(len(self), len(distinct) + 1, dtype=torch.bool, device=items.device)
-        held[self.basket, places.masked_fill_(distinct[places] != self.items, len(distinct))] = True
-        return held[:, inverse].index_select(0, self.basket)
+        ordered = items.sort().values
+        places = torch.searchsorted(ordered, self.items).clamp_(max=len(items) - 1)
+        places.masked_fill_(ordered[places] != self.items, len(items))
+        held = torch.zeros(len(self), len(items) + 1, dtype=torch.bool, device=items.device)
+        held.view(-1).index_fill_(0, self.basket * held.shape[1] + places, True)
+        return held[:, torch.searchsorted(ordered, items)].index_select(0, self.basket)
+
+    def pairs(self) -> tuple[Tensor, Tensor]:
+        """Every ordered pair of two places in one basket."""
+        count = int(self.lengths @ (self.lengths - 1))
+        partners = self.offsets.diff()[self.basket] - 1
+        target = torch.repeat_interleave(partners, output_size=count)
+        shifts = self.offsets[self.basket] + partners - partners.cumsum(0)
+        other = torch.arange(count, device=target.device) + shifts[target]
+        return target, other + (other >= target)
 
     def softmax(self, logits: Tensor) -> Tensor:
         """[n] -> [n], summing to one in each basket."""

@@ -50,21 +50,24 @@ class Cbow(PooledModel):
         return baskets.softmax(embeddings.new_zeros(len(embeddings)))
 
     def leave_one_out(self, baskets: Baskets, embeddings: Tensor) -> Tensor:
-        place = torch.arange(len(embeddings), device=embeddings.device)
-        first = torch.maximum(place - self.settings.window, baskets.offsets[baskets.basket])
-        stop = torch.minimum(place + self.settings.window + 1, baskets.offsets[baskets.basket + 1])
-        return _NeighbourSums.apply(embeddings, first, stop) / (stop - first - 1)[:, None]
+        place, window = torch.arange(len(embeddings), device=embeddings.device), self.settings.window
+        first = torch.maximum(place - window, baskets.offsets[baskets.basket])
+        counts = torch.minimum(place + window + 1, baskets.offsets[baskets.basket + 1]) - first
+        reach = np.minimum(baskets.lengths - 1, window)
+        total = int((baskets.lengths + reach * (2 * baskets.lengths - reach - 1)).sum())  # of the counts, on the host
+        offsets = counts.cumsum(0) - counts
+        members = (first - offsets).repeat_interleave(counts, output_size=total) + torch.arange(
+            total, device=place.device
+        )
+        return _NeighbourSums.apply(embeddings, members, offsets) / (counts - 1)[:, None]
 
 
 class _NeighbourSums(torch.autograd.Function):
-    """Row i sums rows first[i] to stop[i], less its own. Neighbours are mutual, so the gradient is the same sum."""
+    """Row i sums its bag of rows, less its own. Neighbours are mutual, so the gradient is the same sum."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, first: Tensor, stop: Tensor) -> Tensor:
-        counts = stop - first
-        offsets = counts.cumsum(0) - counts
-        shifts = (first - offsets).repeat_interleave(counts)
-        ctx.bags = torch.arange(len(shifts), device=rows.device) + shifts, offsets
+    def forward(ctx: Any, rows: Tensor, members: Tensor, offsets: Tensor) -> Tensor:
+        ctx.bags = members, offsets
         return _sum_bags(rows, *ctx.bags)
 
     @staticmethod

@@ -38,4 +38,4 @@ class Fpmc(NextItemModel):
         return torch.cat(mean_and_last(read, pasts), 1)
 
     def losses(self, contest: Contest) -> Tensor:
-        return contest.uniform_bpr(len(self.tables[INPUT]))
+        return contest.uniform_bpr()

@@ -42,13 +42,14 @@ class Contest:
     rivals: Tensor  # [instances, K]: false where a noise item is the target
     true_log_expected: Tensor  # [instances, 1]: log(K · Q)
     false_log_expected: Tensor  # [instances, K]
+    catalog: int
 
-    def uniform_bpr(self, catalog: int) -> Tensor:
-        """[instances]: the mean of -log sigmoid(true - false) over a catalog of this size, estimated without bias.
+    def uniform_bpr(self) -> Tensor:
+        """[instances]: the mean of -log sigmoid(true - false) over the catalog, estimated without bias.
 
         BPR draws its rival uniformly. Unless weighed by 1 / Q, ours would teach a model to discount popularity.
         """
-        weights = (-self.false_log_expected).exp() * self.rivals / catalog
+        weights = (-self.false_log_expected).exp() * self.rivals / self.catalog
         return torch.linalg.vecdot(weights, softplus(self.false - self.true))
 
 
@@ -101,11 +102,12 @@ class NextItemModel(LearnedModel):
             rivals=drawn != batch.futures,
             true_log_expected=noise.log_expected[batch.futures],
             false_log_expected=noise.log_expected[drawn],
+            catalog=len(noise.log_expected),
         )
         losses = self.losses(contest)
         if self.ridge:
             # As in BPR's own updates, a row shrinks each time that an instance uses it, and the rival is uniform.
-            shares = (-noise.log_expected[noise.items]).exp() / len(noise.log_expected)
+            shares = (-noise.log_expected[noise.items]).exp() / contest.catalog
             squares = scored.square().sum(1)
             rival = torch.linalg.vecdot(shares, squares[count:].view_as(shares)).repeat_interleave(blocked.shape[1])
             newest = batch.pasts.last(read.square().sum(1))

@@ -12,6 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
+from distrec._kernels import nce as kernels
+from distrec._kernels.jit import KernelLoss, compiles
+from distrec._models.devices import product
+
 _SMOOTHING = 0.75
 _LOG_OF_NEVER = -100.0  # for an item with no count: finite, so that a weight of zero cancels it
 
@@ -50,6 +54,8 @@ def nce_loss(contexts: Tensor, outputs: Tensor, log_expected: Tensor, blocks: in
     contexts: [n, dim]. outputs: [n + blocks · K, dim], each instance's target and then the noise items, with one
     more column where items have a bias. log_expected: log(K · Q) of the same items.
     """
+    if compiles(contexts):
+        return KernelLoss.apply(kernels.loss_and_gradients, contexts, outputs, log_expected, blocks)
     return _Nce.apply(contexts, outputs, log_expected, blocks)
 
 
@@ -61,8 +67,8 @@ class _Nce(torch.autograd.Function):
         blocked, noise = in_blocks(contexts, blocks), outputs[n:, :dim].unflatten(0, (blocks, -1))
         # Eq. 10 is the sigmoid of these logits, S - log(K · Q).
         true = torch.linalg.vecdot(contexts, outputs[:n, :dim]).add_(shifts[:n])
-        false = torch.baddbmm(shifts[n:].view(blocks, 1, -1), blocked, noise.mT)
-        false.flatten(0, 1)[n:] = -torch.inf
+        false = product(blocked, noise.mT).add_(shifts[n:].view(blocks, 1, -1))
+        false.flatten(0, 1)[n:].fill_(-torch.inf)
         loss = softplus(-true).sum() + softplus(false).sum()
         ctx.save_for_backward(blocked, outputs, noise, true.sigmoid_().sub_(1), false.sigmoid_())  # Eq. 12
         return loss
@@ -72,10 +78,10 @@ class _Nce(torch.autograd.Function):
         blocked, outputs, noise, d_true, d_false = ctx.saved_tensors
         n, dim = len(d_true), blocked.shape[2]
         d_true, d_false = (d_true * scale)[:, None], d_false * scale
-        d_contexts = (d_false @ noise).flatten(0, 1)[:n].addcmul_(d_true, outputs[:n, :dim])
+        d_contexts = product(d_false, noise).flatten(0, 1)[:n].addcmul_(d_true, outputs[:n, :dim])
         d_outputs = torch.empty_like(outputs)
         torch.mul(d_true, blocked.flatten(0, 1)[:n], out=d_outputs[:n, :dim])
-        d_outputs[n:, :dim] = (d_false.mT @ blocked).flatten(0, 1)
+        d_outputs[n:, :dim] = product(d_false.mT, blocked).flatten(0, 1)
         d_outputs[:n, dim:] = d_true
         d_outputs[n:, dim:] = d_false.sum(1).view(-1, 1)
         return d_contexts, d_outputs, None, None

@@ -46,4 +46,4 @@ class Prme(NextItemModel):
         return torch.cat([rows, sequential.lerp(preference, self.settings.alpha)], 1)
 
     def losses(self, contest: Contest) -> Tensor:
-        return contest.uniform_bpr(len(self.tables[INPUT]))
+        return contest.uniform_bpr()

@@ -22,7 +22,7 @@ def sampled_softmax_loss(
     true = queries.scores(target_vectors) - noise.log_expected[targets]
     # One product a block, of all its instances' components with its noise items.
     directions = in_blocks(queries.vectors.flatten(1), blocks).view(blocks, -1, queries.vectors.shape[2])
-    terms = directions @ noise_vectors.unflatten(0, noise.items.shape).mT
+    terms = directions @ noise_vectors.unflatten(0, noise.items.shape).mT  # a density's terms are too large for bf16
     hits = (in_blocks(targets, blocks)[..., None] == noise.items[:, None, None]).any(2)
     shifts = torch.where(hits, _MASKED, -noise.log_expected[noise.items][:, None])
     per_component = (terms.unflatten(1, (-1, queries.components)) + shifts[:, :, None]).logsumexp(3)

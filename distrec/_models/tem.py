@@ -41,6 +41,6 @@ class Tem(PooledModel):
             return values.roll(side * distance, 0) * weights[:, None]
 
         sums, reach = shifted(terms, 1), 1
-        while reach < baskets.longest - 1:
+        while reach < baskets.lengths.max(initial=0) - 1:
             sums, reach = sums + shifted(sums, reach), 2 * reach
         return sums

@@ -50,7 +50,8 @@ class Job(ABC):
             vocabularies[phase], vectors = self._items(phase, counted)
             catalogs[phase] = Catalog(vocabularies[phase].counts, vocabularies[phase].codes_of(in_shards), vectors)
         model_class, data = self._model_class(), self._data(catalogs)
-        state = Loop(model_class, self.model_settings, self.settings, data, device, report, save).run(state)
+        loop = Loop(model_class, self.model_settings, self.settings, data, device, report, save)
+        state, holder = loop.run(state), torch.device("cpu") if loop.shards_tables() else device
         if rank() == 0:
             bundles = {
                 phase: Bundle(
@@ -58,7 +59,7 @@ class Job(ABC):
                 )
                 for phase, kept in ((EVALUATED, state.best), (FINAL, state.latest))
             }
-            self._write(bundles, state, device, report)
+            self._write(bundles, state, holder, report)
 
     def _items(self, phase: str, counted: Vocabulary) -> tuple[Vocabulary, torch.Tensor | None]:
         return counted, None

@@ -25,13 +25,18 @@ from distrec._schema import EVALUATED, FINAL
 from distrec._shards import Shard, read_all
 from distrec._training.checkpoint import Checkpoint
 from distrec._training.epoch import Epoch
+from distrec._training.layout import Replicated
 from distrec._training.learner import Learner
-from distrec._training.ranks import rank, total, world_size
+from distrec._training.ranks import largest, rank, total, world_size
 from distrec._training.settings import TrainSettings
+from distrec._training.sharded import Sharded
 from distrec._training.validation import FEWEST_CASES, validate
 
-_STEPS_AT_ONCE = 50  # between the moments at which ranks confer, which make a GPU wait for the host
+STEPS_AT_ONCE = 50  # between the moments at which ranks confer, which make a GPU wait for the host
 _FEWEST_STEPS_AN_EPOCH = 50  # as patience counts them
+_COPIES_OF_A_ROW = {"adagrad": 2, "adam": 4}  # itself, the optimizer's, and the one that validation scans
+_MOST_OF_A_GPU = 0.75
+_VALIDATION_SCORES, _FEWEST_BY_DEFAULT = 3 * 10**9, 300  # cases times items, where there is no GPU
 _WEIGHT_OF_OLD_ROWS = 0.15  # beside 1 more for the newest, so that an item which has not sold lately is still learned
 
 
@@ -83,10 +88,24 @@ class Loop:
         self._fit_final(state)
         return state
 
+    def shards_tables(self) -> bool:
+        """All ranks must ask."""
+        if world_size() == 1 or self.settings.shard_tables is not None or self.device.type != "cuda":
+            return world_size() > 1 and bool(self.settings.shard_tables)
+        catalog = self.data.catalogs[FINAL]
+        row = sum(table.nbytes for table in self._untrained(catalog, slice(1)).tables.values())
+        needed = len(catalog.counts) * row * _COPIES_OF_A_ROW[self._recipe.optimizer]
+        too_large = needed > _MOST_OF_A_GPU * torch.cuda.get_device_properties(self.device).total_memory
+        return bool(largest(torch.tensor([int(too_large)], device=self.device))[0])
+
     @property
     def _recipe(self) -> Recipe:
         items = len(self.data.catalogs[EVALUATED].counts)
-        return self.settings.applied_to(self.model_class.recipe(self.data.instances, items))
+        recipe = self.model_class.recipe(self.data.instances, items)
+        if self.device.type == "cpu":
+            affordable = max(_VALIDATION_SCORES // items, _FEWEST_BY_DEFAULT)
+            recipe = replace(recipe, validation_cases=min(recipe.validation_cases, affordable))
+        return self.settings.applied_to(recipe)
 
     def _fit_evaluated(self, state: Checkpoint) -> None:
         learner, epochs = self._start(EVALUATED, state), self._recipe.epochs
@@ -102,7 +121,9 @@ class Loop:
             if patience and epoch - state.best_epoch > patience:
                 break
             progress = self._pass(learner, shards, EVALUATED, epoch, epochs)
-            scores = validate(learner.model, cases, codes, self.settings.keep_seen) if validating else {}
+            scores = (
+                validate(learner.model, cases, codes, self.settings.keep_seen, learner.layout) if validating else {}
+            )
             state.latest = learner.snapshot()
             if not patience or epoch == 1 or _beats(scores, state.history[state.best_epoch - 1]):
                 state.best, state.best_epoch = state.latest, epoch
@@ -120,14 +141,19 @@ class Loop:
 
     def _start(self, phase: str, state: Checkpoint) -> Learner:
         catalog = self.data.catalogs[phase]
-        model = self.model_class.untrained(self.model_settings, catalog.counts, self.settings.seed, catalog.vectors)
-        learner = Learner(model.move_to(self.device), self._recipe)
+        sharded = self.shards_tables()
+        model = self._untrained(catalog, slice(1) if sharded and rank() else slice(None))  # rank 0 deals the rows out
+        learner = Learner(model, self._recipe, (Sharded if sharded else Replicated)(self.device))
         if state.latest:
             # An item that had a vector but no events until now starts afresh, from its new count.
             first_final = phase == FINAL and not state.epochs(FINAL)
             untrained = (self.data.catalogs[EVALUATED].counts == 0).nonzero()[0] if first_final else []
             learner.restore(state.latest, except_items=torch.tensor(untrained, dtype=torch.int64))
         return learner
+
+    def _untrained(self, catalog: Catalog, items: slice) -> LearnedModel:
+        vectors = None if catalog.vectors is None else catalog.vectors[items]
+        return self.model_class.untrained(self.model_settings, catalog.counts[items], self.settings.seed, vectors)
 
     def _pass(self, learner: Learner, shards: Sequence[Shard], phase: str, epoch: int, epochs: int) -> Progress:
         began = time.monotonic()
@@ -139,13 +165,14 @@ class Loop:
         )
         loss, instances, taken = torch.zeros((), dtype=torch.float64, device=self.device), 0, 0
         annealing = phase == FINAL or self._recipe.fixed_course
-        while coming := list(islice(steps, _STEPS_AT_ONCE)):
-            learner.reserve(coming)
-            for batch, noise in coming:
+        coming = list(islice(steps, STEPS_AT_ONCE))
+        while coming:
+            for step in learner.plan(coming):
                 # A learning rate that falls to zero averages out the last steps' noise.
                 rate_factor = 1 - (epoch - 1 + taken / plan.steps) / epochs if annealing else 1.0
-                loss += learner.step(batch, noise, rate_factor)
-                instances, taken = instances + batch.instances, taken + 1
+                loss += learner.take(step, rate_factor)
+                instances, taken = instances + step.batch.instances, taken + 1
+            coming = list(islice(steps, STEPS_AT_ONCE))  # built and sent while a GPU works off its queue
             all_loss, all_instances = total(torch.stack([loss, loss.new_tensor(instances)]))
             _require_finite(all_loss, epoch)
             seconds, mean_loss = time.monotonic() - began, all_loss / max(1, all_instances)
@@ -156,7 +183,8 @@ class Loop:
                 "No basket or history in the train slice has two items that the model can use, so there is nothing "
                 "to learn from. Supply vectors for more of the log's items, or lower data.min_count."
             )
-        _require_finite(sum(float(weights.sum()) for weights in learner.model.weights().values()), epoch)
+        sums = torch.stack([weights.sum() for weights in learner.model.weights().values()])
+        _require_finite(sum(total(sums)), epoch)
         return progress
 
     def _steps(

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -32,19 +31,15 @@ def _reduced(values: Tensor, operation: Any) -> Tensor:
     return values
 
 
-def exchange_rows(ids: Tensor, grads: Tensor, capacity: int) -> tuple[Tensor, Tensor]:
-    """Every rank's row ids, [n], and gradients, [n, width], in rank order.
+def from_all(values: Tensor) -> Tensor:
+    """[ranks, ...]: every rank's `values`, which have one shape."""
+    received = values.new_empty(world_size(), *values.shape)
+    dist.all_gather(list(received.unbind()), values.contiguous())
+    return received
 
-    Each rank sends one buffer of `capacity` rows, with the id's bits in its last column and -1 marking the unused.
-    """
-    if world_size() == 1:
-        return ids, grads
-    sent = grads.new_zeros(capacity, grads.shape[1] + 1)
-    sent[: len(ids), :-1] = grads
-    sent_ids = sent.view(torch.int32)[:, -1].fill_(-1)
-    sent_ids[: len(ids)] = ids
-    received = sent.new_empty(world_size() * capacity, sent.shape[1])
-    dist.all_gather(list(received.chunk(world_size())), sent)
-    all_ids = received.view(torch.int32)[:, -1].long()
-    used = (all_ids >= 0).nonzero()[:, 0]
-    return all_ids[used], received[:, :-1].index_select(0, used)
+
+def dealt(rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+    """Deals `rows` out, so many to each rank in turn, and returns those that this rank is dealt."""
+    result = rows.new_empty(sum(received), *rows.shape[1:])
+    dist.all_to_all_single(result, rows.contiguous(), received, sent)
+    return result

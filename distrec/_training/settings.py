@@ -23,6 +23,9 @@ class TrainSettings:
     recent_popularity: bool | None = setting(
         None, "Let the second stage favour what is popular at the log's end. Unset: for baskets, and not for histories."
     )
+    shard_tables: bool | None = setting(
+        None, "Deal the item tables' rows out among the workers. Unset: if they would not fit on one GPU."
+    )
     seed: int = setting(0, "Decides the first weights, the order of the data and the noise.", ge=0, lt=2**63)
 
     def applied_to(self, recipe: Recipe) -> Recipe:

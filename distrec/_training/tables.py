@@ -4,31 +4,29 @@ from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
+from distrec._kernels import tables as kernels
+from distrec._kernels.jit import compiles
 from distrec._models.base import Tensors
-from distrec._training.ranks import exchange_rows
+from distrec._training.groups import Groups
 
 # About ten instances' worth of squared gradient. Without it, an item's first instance would take a full step.
 _ADAGRAD_START = 0.1
 
 
 class Table(ABC):
-    """Replicated: each rank holds every row, and applies every rank's gradients."""
+    """The rows that this rank holds."""
 
     state: Tensors  # the optimizer's, with a row an item
 
     def __init__(self, weights: Tensor) -> None:
         self._weights = weights
-        self.capacity = 0  # the most ids that any rank will apply at once
 
-    def lookup(self, ids: Tensor) -> Tensor:
-        return self._weights.index_select(0, ids)
-
-    def apply(self, ids: Tensor, grads: Tensor, learning_rate: float) -> None:
-        """Step on the sum of all ranks' gradients. An id may repeat."""
-        ids, grads = _sum_by_id(*exchange_rows(ids, grads, self.capacity))
-        self._weights.index_copy_(0, ids, self.lookup(ids).sub_(self._direction(ids, grads), alpha=learning_rate))
+    def apply(self, groups: Groups, grads: Tensor, learning_rate: float) -> None:
+        """Step each of the groups' rows on the sum of its gradients."""
+        direction = self._direction(groups.ids, groups.sums(grads))
+        rows = self._weights.index_select(0, groups.ids).sub_(direction, alpha=learning_rate)
+        self._weights.index_copy_(0, groups.ids, rows)
 
     @abstractmethod
     def _direction(self, ids: Tensor, grads: Tensor) -> Tensor:
@@ -41,6 +39,12 @@ class AdagradTable(Table):
     def __init__(self, weights: Tensor) -> None:
         super().__init__(weights)
         self.state = {"squares": weights.new_zeros(len(weights))}
+
+    def apply(self, groups: Groups, grads: Tensor, learning_rate: float) -> None:
+        if not compiles(grads):
+            return super().apply(groups, grads, learning_rate)
+        gathered = groups.ids, groups.members, groups.offsets, grads
+        return kernels.adagrad(self._weights, self.state["squares"], *gathered, learning_rate, _ADAGRAD_START)
 
     def _direction(self, ids: Tensor, grads: Tensor) -> Tensor:
         squares = self.state["squares"].index_select(0, ids)
@@ -68,10 +72,3 @@ class AdamTable(Table):
         for name, values in rows.items():
             self.state[name].index_copy_(0, ids, values)
         return mean.div_(1 - 0.9**steps).div_(square.div_(1 - 0.999**steps).sqrt_().add_(1e-8))
-
-
-def _sum_by_id(ids: Tensor, grads: Tensor) -> tuple[Tensor, Tensor]:
-    # `index_add_` would sum in no fixed order on a GPU, and the replicas would drift apart by rounding.
-    sorted_ids, order = ids.int().sort(stable=True)
-    distinct, counts = sorted_ids.unique_consecutive(return_counts=True)
-    return distinct.long(), embedding_bag(order, grads, counts.cumsum(0) - counts, mode="sum")

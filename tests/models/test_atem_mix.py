@@ -7,7 +7,7 @@ import torch
 from distrec._models.atem_mix import AtemMix, AtemMixSettings
 from distrec._models.baskets import Baskets
 from distrec._models.noise import NoiseSampler
-from distrec._models.pairs import Pairs
+from distrec._models.pairs import WeightedBaskets
 from distrec._ragged import Ragged
 
 COUNTS = np.arange(1, 41)
@@ -44,12 +44,13 @@ def plain_step(model, baskets, noise):
 
 def fast_step(model, baskets, noise):
     tables = {name: table.clone().requires_grad_() for name, table in model.tables.items()}
-    batch = Pairs.of(Baskets.on(model.device, Ragged.from_lists(baskets)), torch.tensor(WEIGHTS[: len(baskets)]))
+    batch = WeightedBaskets(Baskets.on(model.device, Ragged.from_lists(baskets)), torch.tensor(WEIGHTS[: len(baskets)]))
     loss = model(batch, noise, {name: tables[name][ids] for name, ids in model.lookups(batch, noise).items()})
     return [loss, *torch.autograd.grad(loss, [*tables.values(), model.attention])]
 
 
 @pytest.mark.parametrize("items", [None, [[3, 3, 7]]], ids=["drawn", "all in a basket"])
+@pytest.mark.usefixtures("either_step")
 def test_the_fast_step_has_the_equations_loss_and_gradients(model, items):
     noise = NoiseSampler(torch.from_numpy(COUNTS), (1, 3 if items else 12)).draw()
     noise = replace(noise, items=torch.tensor(items)) if items else noise
@@ -57,6 +58,7 @@ def test_the_fast_step_has_the_equations_loss_and_gradients(model, items):
         torch.testing.assert_close(fast.double(), plain, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.usefixtures("either_step")
 def test_an_empty_batch_has_no_loss_and_no_gradient(model):
     noise = NoiseSampler(torch.from_numpy(COUNTS), (1, 5)).draw()
     assert all(not result.any() for result in fast_step(model, [], noise))

@@ -171,7 +171,7 @@ def test_in_bf16_the_density_stays_float32_and_close(encoder, decoder, monkeypat
     model = new_model(encoder, decoder)
     batch, noise = one_batch(model, HISTORIES), some_noise()
     exact = loss_of(model, batch, noise)
-    monkeypatch.setattr(mdn, "_has_fast_bf16", lambda device: True)
+    monkeypatch.setattr(mdn, "has_fast_bf16", lambda device: True)
     reduced = loss_of(model, batch, noise)
     reduced.backward()
     assert reduced.dtype == torch.float32

@@ -44,11 +44,13 @@ def assert_steps_agree(model, baskets, blocks=1, atol=1e-4):
 @pytest.mark.parametrize("name", ["atem", "tem"])
 @pytest.mark.parametrize("item_bias", [True, False])
 @pytest.mark.parametrize("blocks", [1, 4])
+@pytest.mark.usefixtures("either_step")
 def test_the_fast_step_has_the_equations_loss_and_gradients(name, item_bias, blocks):
     assert_steps_agree(random_model(name, item_bias=item_bias), BASKETS, blocks)
 
 
 @pytest.mark.parametrize("scale", [0, 15, 200], ids=["all tied", "one dominates", "the others underflow"])
+@pytest.mark.usefixtures("either_step")
 def test_leaving_out_the_most_attended_item_loses_no_precision(scale):
     model = random_model("atem")
     model.attention.data *= scale
@@ -57,6 +59,7 @@ def test_leaving_out_the_most_attended_item_loses_no_precision(scale):
 
 
 @pytest.mark.parametrize("name", ["atem", "tem"])
+@pytest.mark.usefixtures("either_step")
 def test_an_empty_batch_has_no_loss_and_no_gradient(name):
     noise = NoiseSampler(torch.from_numpy(COUNTS), (2, 5)).draw()
     assert all(not result.any() for result in fast_step(random_model(name), [], noise))

@@ -1,12 +1,18 @@
 """Real gloo ranks, without Ray."""
 
+import multiprocessing
+
 import torch
 import torch.distributed as dist
+
+# These take many seconds to import, which a fork saves each rank. Torch's optimizers load its compiler.
+multiprocessing.set_forkserver_preload(["torch._dynamo", "distrec._training.loop", "pytest"])
 
 
 def on_ranks(count, folder, function, *arguments):
     """What `function(rank, *arguments)` returns on each rank."""
-    torch.multiprocessing.spawn(_rank_main, (count, folder, function, arguments), nprocs=count)
+    given = count, folder, function, arguments
+    torch.multiprocessing.start_processes(_rank_main, given, nprocs=count, start_method="forkserver")
     return [torch.load(folder / f"result-{rank}", weights_only=False) for rank in range(count)]
 
 

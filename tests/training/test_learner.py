@@ -2,12 +2,16 @@ import numpy as np
 import pytest
 import torch
 
+from distrec._kernels import jit
 from distrec._models.atem import Atem
 from distrec._models.baskets import Baskets
 from distrec._models.learned import Recipe
 from distrec._models.noise import NoiseSampler
 from distrec._ragged import Ragged
+from distrec._training.groups import UNUSED, grouped
+from distrec._training.layout import Replicated
 from distrec._training.learner import Learner
+from distrec._training.sharded import Sharded
 from distrec._training.tables import AdamTable
 from tests.models.equations import atem_weights, nce_objective
 from tests.training.spawn import on_ranks
@@ -30,14 +34,18 @@ def noise_for(step, rank):
     return NoiseSampler(torch.from_numpy(COUNTS), (2, 3), seed=10 * step + rank).draw()
 
 
-def train_one_rank(rank):
-    learner = Learner(new_model(), Recipe(1, 1, 8, RATE, "adagrad", 1))
+def train_one_rank(rank, layout, compiled):
+    jit.AVAILABLE = compiled
+    learner = Learner(new_model(), Recipe(1, 1, 8, RATE, "adagrad", 1), layout(torch.device("cpu")))
     batches = [Baskets.on(torch.device("cpu"), Ragged.from_lists(by_rank[rank])) for by_rank in STEPS]
     steps = [(batch, noise_for(step, rank)) for step, batch in enumerate(batches)]
-    learner.reserve(steps)
-    for batch, noise in steps:
-        learner.step(batch, noise)
-    return learner.model.weights()
+    for step in learner.plan(steps):
+        learner.take(step)
+    return learner.snapshot(), len(learner.model.tables["input"])
+
+
+def train_in_every_way(rank):
+    return [train_one_rank(rank, layout, compiled) for layout in (Replicated, Sharded) for compiled in (True, False)]
 
 
 def train_one_process_on_both_batches():
@@ -60,11 +68,14 @@ def train_one_process_on_both_batches():
 
 
 def test_two_ranks_end_identical_and_equal_one_process_given_both_batches(tmp_path):
-    first, second = on_ranks(2, tmp_path, train_one_rank)
+    results = on_ranks(2, tmp_path, train_in_every_way)
+    assert [[rows for _, rows in each] for each in results] == [[200, 200, 100, 100]] * 2
+    first, second = ([snapshot for snapshot, _ in each] for each in results)
+    torch.testing.assert_close(first[:2], second[:2], rtol=0, atol=0)  # the replicas
     for name, expected in train_one_process_on_both_batches().items():
-        assert torch.equal(first[name], second[name])
-        assert not torch.equal(first[name], new_model().weights()[name])
-        torch.testing.assert_close(first[name].double(), expected, rtol=1e-4, atol=1e-5)
+        for snapshot in first:
+            assert not torch.equal(snapshot[name], new_model().weights()[name])
+            torch.testing.assert_close(snapshot[name].double(), expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("optimizer", ["adagrad", "adam"])
@@ -73,7 +84,7 @@ def test_a_step_changes_only_the_rows_that_it_touched(optimizer):
     learner.model.tables["output"].normal_()
     for step, basket in enumerate([[0, 1, 2], [5, 6]]):
         before, noise = learner.snapshot(), noise_for(step, 0)
-        learner.step(Baskets.on(torch.device("cpu"), Ragged.from_lists([basket])), noise)
+        learner.take(*learner.plan([(Baskets.on(torch.device("cpu"), Ragged.from_lists([basket])), noise)]))
         for table, touched in (("input", basket), ("output", basket + noise.items.flatten().tolist())):
             changed = (learner.model.tables[table] != before[f"tables.{table}"]).any(1).nonzero()[:, 0]
             assert set(changed.tolist()) == set(touched)
@@ -89,5 +100,16 @@ def test_lazy_adam_is_torchs_adam_on_each_row_by_itself():
         adam.zero_grad()
         sum(rows[row] @ grad for row, grad in zip(ids, grads, strict=True)).backward()
         adam.step()
-        table.apply(torch.tensor(ids), grads, 0.1)
+        table.apply(*grouped([torch.tensor(ids)]), grads, 0.1)
     torch.testing.assert_close(weights, torch.stack(rows))
+
+
+@pytest.mark.parametrize("catalog", [7, 2**31 - 1])
+def test_groups_sum_each_steps_rows_by_id(catalog):
+    rng = np.random.default_rng(0)
+    steps = [rng.choice([UNUSED, 0, 3, catalog - 1], size) for size in (9, 0, 1, 30, 0)]
+    for ids, groups in zip(steps, grouped([torch.from_numpy(ids) for ids in steps]), strict=True):
+        rows = torch.randn(len(ids), 2)
+        assert groups.ids.tolist() == sorted(set(ids) - {UNUSED})
+        for each, total in zip(groups.ids.tolist(), groups.sums(rows), strict=True):
+            torch.testing.assert_close(total, rows[ids == each].sum(0))

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from distrec._models.mdn.model import Mdn, MdnSettings
 from distrec._ragged import Ragged
 from distrec._shards import Sequences, Windows, read_all, write_shard
 from distrec._storage import Location
-from distrec._training import epoch
+from distrec._training import epoch, sharded
 from distrec._training.checkpoint import Checkpoint
 from distrec._training.checkpoint_files import read_checkpoint, write_checkpoint
 from distrec._training.epoch import Epoch
@@ -111,7 +112,28 @@ def train_and_diverge(rank, data, cases):
     saved = []
     with pytest.raises(TrainingError, match="not finite"):
         replace(loop(data, learning_rate=1e30), save=saved.append).run(Checkpoint())
-    return state, scores, saved
+    return state, scores, saved, train_sharded(data, Atem, Atem.Settings(dim=8, noise_items=8))
+
+
+def train_sharded(data, model, model_settings):
+    """Replicated, sharded, and sharded from the replicas' first checkpoint; and the sharded run's own first."""
+    sharded._ROWS_AT_ONCE = 7
+    settings, saved = TrainSettings(epochs=2, batch_size=40), []
+    replicas = Loop(
+        model, model_settings, settings, data, torch.device("cpu"), save=lambda x: saved.append(deepcopy(x))
+    )
+    shares = replace(replicas, settings=replace(settings, shard_tables=True))
+    replicated, epochs = replicas.run(Checkpoint()), len(saved)
+    return replicated, shares.run(Checkpoint()), shares.run(saved[0]), saved[epochs]
+
+
+def assert_sharding_changes_nothing(replicated, sharded, resumed, _):
+    assert "mrr@20" in replicated.history[0]
+    for state in (sharded, resumed):
+        assert state.history == [pytest.approx(record, abs=1e-4) for record in replicated.history]
+        torch.testing.assert_close(
+            (state.best, state.latest), (replicated.best, replicated.latest), rtol=1e-3, atol=1e-4
+        )
 
 
 def test_three_ranks_agree_on_weights_on_metrics_and_on_stopping_at_a_non_finite_loss(data, tmp_path):
@@ -119,9 +141,13 @@ def test_three_ranks_agree_on_weights_on_metrics_and_on_stopping_at_a_non_finite
     results = on_ranks(3, tmp_path, train_and_diverge, data, seven)
     alone = validate(Atem.from_weights(Atem.Settings(dim=8), weights_in(results[0][0].best)), seven, np.arange(ITEMS))
     assert alone["recall@20"] > 0
-    for state, scores, saved in results:
+    for state, scores, saved, _ in results:
         assert_same(state, results[0][0])
         assert (scores, saved) == (alone, [])
+    assert_sharding_changes_nothing(*results[0][3])
+    of_three_shares = results[0][3][3]
+    on_one_rank = loop(data, epochs=2, learning_rate=1e-9).run(deepcopy(of_three_shares))
+    torch.testing.assert_close(on_one_rank.latest["tables.input"][:ITEMS], of_three_shares.latest["tables.input"])
 
 
 def train_an_mdn_and_diverge(rank, data):
@@ -130,7 +156,7 @@ def train_an_mdn_and_diverge(rank, data):
     state = training.run(Checkpoint())
     with pytest.raises(TrainingError):
         replace(training, settings=TrainSettings(learning_rate=1e37)).run(Checkpoint())
-    return state
+    return state, train_sharded(data, Mdn, MdnSettings(dim=4, hidden=4, noise_items=4, tune_vectors=False))
 
 
 def test_two_ranks_keep_an_mdn_identical_and_both_stop_at_a_non_finite_loss(data, tmp_path):
@@ -140,7 +166,9 @@ def test_two_ranks_keep_an_mdn_identical_and_both_stop_at_a_non_finite_loss(data
     }
     vectors = torch.randn(ITEMS + NEW_ITEMS, 4)
     catalogs = {phase: replace(each, vectors=vectors[: len(each.counts)]) for phase, each in data.catalogs.items()}
-    first, second = on_ranks(2, tmp_path, train_an_mdn_and_diverge, replace(data, catalogs=catalogs, **slices))
+    results = on_ranks(2, tmp_path, train_an_mdn_and_diverge, replace(data, catalogs=catalogs, **slices))
+    (first, with_frozen_vectors), (second, _) = results
+    assert_sharding_changes_nothing(*with_frozen_vectors)
     assert_same(first, second)
     assert (first.latest["tables.vectors"] != vectors).all()
 
@@ -148,4 +176,4 @@ def test_two_ranks_keep_an_mdn_identical_and_both_stop_at_a_non_finite_loss(data
 def test_the_loop_and_the_scan_run_with_only_torch_numpy_and_pyarrow():
     imports = "import sys, distrec._training.loop, distrec._retrieval.retriever; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", imports], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"ray", "polars", "faiss", "pydantic", "rich", "safetensors"} & set(loaded)
+    assert not {"ray", "polars", "faiss", "pydantic", "rich", "safetensors", "numba"} & set(loaded)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from distrec._models.base import Tensors, reasons
+from distrec._models.devices import has_fast_bf16
 from distrec._models.learned import LearnedModel, Recipe
 from distrec._models.mdn.decoders import DECODERS
 from distrec._models.mdn.encoders import ENCODERS
@@ -149,7 +150,7 @@ class Mdn(LearnedModel):
 
     def _decode(self, vectors: Tensor, pasts: Pasts) -> tuple[Queries, list[Tensor | None]]:
         # Lists are made in float32, so that they do not depend on the device or on their batch.
-        reduced = self.training and _has_fast_bf16(vectors.device)
+        reduced = self.training and has_fast_bf16(vectors.device)
         with torch.autocast(vectors.device.type, torch.bfloat16, enabled=reduced):
             # A unit vector's entries are far smaller than the first weights of a layer expect.
             raw, attentions = self.decoder(self.encoder(vectors * math.sqrt(self.settings.dim) / 2, pasts))
@@ -164,7 +165,3 @@ class Mdn(LearnedModel):
     def _scoring_side(vectors: Tensor, bias: Tensor | None) -> Tensor:
         features = density_features(vectors)
         return features if bias is None else torch.cat([features, bias], 1)
-
-
-def _has_fast_bf16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from distrec._models.devices import to_device
 from distrec._ragged import Ints, Ragged
 from distrec._shards import Sequences
 
@@ -39,7 +40,7 @@ class Pasts:
         items[slots] = windows.values
         mirror[slots] = step_starts[windows.lengths[windows.rows] - 1 - windows.positions] + windows.rows
         arrays = items, windows.with_values(slots).padded(0), mirror, np.argsort(order)[window], length
-        on_device = [torch.from_numpy(array).to(device, non_blocking=True) for array in arrays]
+        on_device = [to_device(array, device) for array in arrays]
         return cls(on_device[0], torch.from_numpy(active), *on_device[1:])
 
     @classmethod
@@ -99,8 +100,8 @@ def shuffled_batches(
         pasts = Pasts.on(device, windows, chosen.rows, positions[every] - window_starts[every])
         futures = histories.futures(rows[every], positions[every])
         items = futures.padded(-1)
-        weights = torch.from_numpy((items >= 0) / futures.lengths[:, None]).to(device, torch.float32)
-        yield Batch(pasts, torch.from_numpy(np.where(items >= 0, items, items[:, :1])).to(device), weights, len(every))
+        weights = to_device(((items >= 0) / futures.lengths[:, None]).astype(np.float32), device)
+        yield Batch(pasts, to_device(np.where(items >= 0, items, items[:, :1]), device), weights, len(every))
 
 
 def _weightless(device: torch.device) -> Batch:

@@ -1,0 +1,24 @@
+"""Row-wise optimizers, which add up a row's gradients and step on them while they are in the cache."""
+
+import numpy as np
+
+from distrec._kernels.jit import Array, inlined, kernel
+from distrec._kernels.vectors import add, dot, put
+
+
+@inlined
+def _add_up(into: Array, grads: Array, members: Array, first: int, stop: int) -> None:
+    put(into, grads[members[first]], 1)
+    for member in range(first + 1, stop):
+        add(into, grads[members[member]], 1)
+
+
+@kernel
+def adagrad(
+    weights: Array, squares: Array, ids: Array, members: Array, offsets: Array, grads: Array, rate: float, start: float
+) -> None:
+    grad = np.empty(weights.shape[1], np.float32)
+    for group, row in enumerate(ids):
+        _add_up(grad, grads, members, offsets[group], offsets[group + 1])
+        squares[row] += dot(grad, grad) / np.float32(len(grad))
+        add(weights[row], grad, -np.float32(rate) / np.sqrt(squares[row] + np.float32(start)))
