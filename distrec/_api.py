@@ -75,5 +75,5 @@ def fit(
     with tempfile.TemporaryDirectory(prefix="distrec-") as temporary:
         folder = temporary if out is None else out
         with open_run(folder, config, Console.for_library(verbose), overwrite) as run:
-            train(run, prepare(run, log), in_this_process)
+            train(run, prepare(run, log, may_use_ray=False), in_this_process)
         return load(folder)

@@ -53,9 +53,13 @@ class Cluster(ExitStack):
         return self
 
     @property
+    def is_named(self) -> bool:
+        return self._address is not None
+
+    @property
     def was_asked_for(self) -> bool:
         """Whether the user named a cluster, GPUs or several workers, so that even small work goes there."""
-        return self._address is not None or bool(self._settings.gpu) or (self._settings.workers or 1) > 1
+        return self.is_named or bool(self._settings.gpu) or (self._settings.workers or 1) > 1
 
     def check(self) -> None:
         """Refuse, before any work, what this machine can never give. A cluster may still grow."""
@@ -78,14 +82,25 @@ class Cluster(ExitStack):
         """Workers that the cluster has room for. `most_cpu_workers` bounds the default where there is no GPU."""
         ray = self.connect()
         wanted = self._plan(ray.cluster_resources(), most_cpu_workers)
-        if self._address is not None:
-            group = ray.util.placement_group([wanted.resources] * wanted.count)  # an autoscaler sees this demand
-            placed = group.wait(self._settings.wait_seconds)
-            ray.util.remove_placement_group(group)
-            if not placed:
-                waited = f"after {self._settings.wait_seconds:g} seconds (cluster.wait_seconds) the cluster has free"
-                raise InputError(_shortage(wanted, ray.available_resources(), waited))
+        if self.is_named:
+            self._wait_for_room(ray, wanted)
         return wanted
+
+    def task_slots(self, bytes_a_task: int) -> int:
+        """How many CPU tasks to make of a step. Tasks queue, so room for one is enough."""
+        ray, threads = self.connect(), self._settings.threads
+        self._wait_for_room(ray, Workers(1, threads, use_gpu=False))
+        there = ray.cluster_resources()
+        fitting = max(int(min(there["CPU"] // threads, there.get("memory", 0) // bytes_a_task)), 1)
+        return self._settings.workers or fitting
+
+    def _wait_for_room(self, ray: Any, wanted: Workers) -> None:
+        group = ray.util.placement_group([wanted.resources] * wanted.count)  # an autoscaler sees this demand
+        placed = group.wait(self._settings.wait_seconds)
+        ray.util.remove_placement_group(group)
+        if not placed:
+            waited = f"after {self._settings.wait_seconds:g} seconds (cluster.wait_seconds) the cluster has free"
+            raise InputError(_shortage(wanted, ray.available_resources(), waited))
 
     def _plan(self, there: dict[str, float], most_cpu_workers: int) -> Workers:
         gpus, threads = int(there.get("GPU", 0)), self._settings.threads

@@ -28,6 +28,9 @@ class Delimited:
     header: Header
     offset: int  # the bytes above the first row
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Delimited, (self.file, self.header, self.offset)  # a copy on this disk is no use to another node
+
     def chunks(self, headers: list[str]) -> Iterator[pl.DataFrame]:
         names, separator = self.header.names, self.header.separator
         places = [str(place) for place in range(len(names))]
@@ -65,7 +68,7 @@ class Delimited:
     def _copy_with_stand_in(self) -> str:
         with (
             io.BufferedReader(self._open_rows()) as stream,
-            tempfile.NamedTemporaryFile(dir=self.file.scratch, delete=False) as copy,
+            tempfile.NamedTemporaryFile(dir=self.file.folder_for_copies, delete=False) as copy,
         ):
             while block := stream.read(CHUNK_BYTES) + stream.readline():
                 copy.write(block.replace(self.header.separator.encode(), STAND_IN.encode()))

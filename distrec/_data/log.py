@@ -13,6 +13,7 @@ from distrec._data.columns import Columns, LogSettings, log_columns, query_colum
 from distrec._data.headers import Layout
 from distrec._data.ids import clean_ids, common_id_dtype, id_dtype
 from distrec._data.sources import File, find_files
+from distrec._data.spread import Map
 from distrec._data.tables import Table, frame_table, open_table
 from distrec._data.times import choose_reader
 from distrec._errors import InputError
@@ -55,9 +56,9 @@ class Log:
             self.schema[TIME] = self._times.dtype
             self.notes.append(f"Times were read as {self._times.description}.")
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, map_: Map = map) -> str:
         """A digest of the files' bytes in reading order, or of the frame's columns that are in use."""
-        digest = hashlib.sha256(b"".join(file.digest() for file in self._files))
+        digest = hashlib.sha256(b"".join(map_(File.digest, self._files)))
         if not self._files:
             digest.update(str(self.schema).encode())
             for batch in self.batches():
@@ -69,7 +70,7 @@ class Log:
         logs = []
         for parts in shares(self._parts):
             logs.append(log := copy.copy(self))
-            log._parts, log.notes = list(parts), list(self.notes)
+            log._parts, log._files, log.notes = list(parts), [], list(self.notes)
         return logs
 
     def batches(self, *, may_be_empty: bool = False) -> Iterator[pl.DataFrame]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -45,18 +46,43 @@ def reading(name: str, cure: str = "If it is damaged or cut short, export it aga
         raise InputError(f"Cannot read {name}: {cause}. {cure}") from None
 
 
+class OutOfReachError(Exception):
+    """A file was sent to a node that does not have it."""
+
+
 @dataclass(frozen=True)
 class File:
-    """A user's file, on this machine's disk."""
+    """A user's file. It can be sent to another node, which then reads it for itself."""
 
-    name: str
-    path: Path
+    location: Location
     encoding: str
-    scratch: Path
+    scratch: Path | None = None
+    senders_stamp: tuple[int, int] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return File, (self.location, self.encoding, None, self._stamp() if self.location.is_local else None)
+
+    @property
+    def name(self) -> str:
+        return str(self.location)
+
+    @cached_property
+    def path(self) -> Path:
+        """On this machine's disk. A remote file is fetched only once this is asked for."""
+        with reading(self.name, "Check the name and your access to it."):
+            return self._source.on_disk(self.folder_for_copies)
+
+    @property
+    def folder_for_copies(self) -> Path:
+        return self.scratch or Path(self._own_folder.name)
 
     def starts_with(self, *signatures: bytes) -> bool:
-        with self.path.open("rb") as file:
-            return file.read(8).startswith(signatures)
+        return self._first_bytes.startswith(signatures)
+
+    def open(self) -> pa.NativeFile:
+        if "path" in vars(self):
+            return pa.OSFile(str(self.path))
+        return self._source.filesystem.open_input_file(self._source.path)
 
     def digest(self) -> bytes:
         with reading(self.name), self.path.open("rb") as file:
@@ -75,7 +101,26 @@ class File:
 
     def _decompress(self) -> pa.NativeFile:
         codec = next((codec for signature, codec in COMPRESSIONS.items() if self.starts_with(signature)), None)
-        return pa.input_stream(str(self.path), compression=codec)
+        return pa.input_stream(self.open(), compression=codec)
+
+    def _stamp(self) -> tuple[int, int]:
+        info = self.location.info()
+        return info.size, info.mtime_ns
+
+    @cached_property
+    def _source(self) -> Location:
+        if self.senders_stamp and self.senders_stamp != self._stamp():  # a path may name another file here, or none
+            raise OutOfReachError
+        return self.location
+
+    @cached_property
+    def _first_bytes(self) -> bytes:
+        with self.open() as file:
+            return file.read(8)
+
+    @cached_property
+    def _own_folder(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="distrec-")  # removed together with this object
 
     @cached_property
     def _utf8_copy(self) -> str:
@@ -83,7 +128,7 @@ class File:
             text = io.TextIOWrapper(self._decompress(), self.encoding, newline="")
         except LookupError:
             raise InputError(f"Unknown encoding {self.encoding!r}. Set log.encoding to one such as cp1252.") from None
-        with text, tempfile.NamedTemporaryFile("w", -1, "utf-8", "", dir=self.scratch, delete=False) as copy:
+        with text, tempfile.NamedTemporaryFile("w", -1, "utf-8", "", dir=self.folder_for_copies, delete=False) as copy:
             shutil.copyfileobj(text, copy)
         return copy.name
 
@@ -100,8 +145,7 @@ def find_files(sources: Sequence[str], encoding: str, scratch: Path) -> tuple[li
         with reading(str(location), "Check the name and your access to it."):
             for found in _expand(location, notes):
                 identity = str(Path(found.path).resolve() if found.is_local else found)
-                if identity not in files:
-                    files[identity] = File(str(found), found.on_disk(scratch), encoding, scratch)
+                files.setdefault(identity, File(found, encoding, scratch))
     return list(files.values()), notes
 
 

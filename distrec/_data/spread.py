@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from distrec._stage import Draft
 
 Thing = TypeVar("Thing")
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]  # as the builtin, with results in order
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Spread:
 
     scratch: Draft  # for the files that one step leaves to the next, so every lane must see it
     lanes: int = 1
-    map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]] = map
+    map: Map = map
 
     def shares(self, things: Sequence[Thing]) -> list[Sequence[Thing]]:
         """Neighbours stay together and in order, and no share is empty."""

@@ -17,6 +17,7 @@ from distrec._errors import InputError
 
 CHUNK_ROWS = 250_000
 HEAD_BYTES = 1 << 20
+PARQUET = b"PAR1"  # begins and ends such a file
 FORMATS = "Save the table as CSV, Parquet or JSON Lines."
 NOT_A_NUMBER = re.compile(rb'"(?<!\\"):\s*(NaN|-?Infinity)(?=\s*[,}])')  # not JSON, but Python writes them
 
@@ -40,8 +41,8 @@ def open_table(file: File, expected: Collection[str], layout: Layout | None = No
     with reading(file.name):
         if file.starts_with(b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
             raise InputError(f"{file.name} is an Excel workbook or a zip archive, which cannot be read. {FORMATS}")
-        if file.starts_with(b"PAR1") or file.name.lower().endswith(".parquet"):
-            return _lazy_table(file.name, pl.scan_parquet(file.path, glob=False, hive_partitioning=False))
+        if file.starts_with(PARQUET) or file.name.lower().endswith(".parquet"):
+            return _parquet_table(file)
         with file.open_utf8() as stream:
             head = stream.read(HEAD_BYTES)
         if re.match(rb"\s*\[\s*\{", head):
@@ -61,11 +62,11 @@ def frame_table(frame: Any) -> Table:
     name = "The frame"
     with reading(name, "Check its columns."):
         if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-            return _lazy_table(name, frame.lazy())
+            return _lazy_table(name, frame.collect_schema(), frame.lazy)
         if hasattr(frame, "iloc") and hasattr(frame, "columns"):
             return _pandas_table(name, frame)
         if hasattr(frame, "__arrow_c_stream__"):
-            return _lazy_table(name, pl.DataFrame(frame).lazy())
+            return frame_table(pl.DataFrame(frame))
     raise InputError(f"A log cannot be a {type(frame).__name__}. Give paths, or a Polars, pandas or Arrow frame.")
 
 
@@ -78,11 +79,19 @@ def _delimited_table(file: File, head: list[bytes], expected: Collection[str], l
     return Table(file.name, header.names if has_text else [], lambda _: pl.String(), rows.chunks, header)
 
 
-def _lazy_table(name: str, frame: pl.LazyFrame) -> Table:
-    schema = frame.collect_schema()
+def _parquet_table(file: File) -> Table:
+    """The columns come from the footer alone, so that a remote file is fetched only by the node that reads it."""
+    with file.open() as source:
+        end = source.read_at(8, max(source.size() - 8, 0))
+        length = int.from_bytes(end[:4], "little") + 8 if end.endswith(PARQUET) else 8
+        footer = source.read_at(length, max(source.size() - length, 0))
+    schema = pl.scan_parquet(PARQUET + footer).collect_schema()
+    return _lazy_table(file.name, schema, lambda: pl.scan_parquet(file.path, glob=False, hive_partitioning=False))
 
+
+def _lazy_table(name: str, schema: pl.Schema, scan: Callable[[], pl.LazyFrame]) -> Table:
     def read(headers: list[str]) -> Iterator[pl.DataFrame]:
-        return frame.select(pl.selectors.by_name(headers)).collect_batches(chunk_size=CHUNK_ROWS, engine="streaming")
+        return scan().select(pl.selectors.by_name(headers)).collect_batches(chunk_size=CHUNK_ROWS, engine="streaming")
 
     return Table(name, schema.names(), schema.__getitem__, read)
 

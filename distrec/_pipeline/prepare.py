@@ -1,6 +1,7 @@
 """The `prepare` stage."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from distrec._config import Config
@@ -8,7 +9,7 @@ from distrec._console import Console
 from distrec._data.log import LogSettings, open_log
 from distrec._data.prepare import write_prepared
 from distrec._data.prepared import KIND, Prepared
-from distrec._data.spread import Spread
+from distrec._data.spread import Map, Spread
 from distrec._errors import InputError
 from distrec._pipeline.run import Run
 from distrec._registry import MODELS
@@ -16,21 +17,31 @@ from distrec._schema import BASKET, BASKETS, EVENT, HISTORIES, PREPARED, RATING
 from distrec._stage import Draft, Manifest, Stage, fingerprint
 from distrec._storage import Location
 
+_TASK_BYTES = 2 << 30
 
-def prepare(run: Run, source: Any) -> Prepared:
-    """`source` is a list of paths, or a frame."""
+
+def prepare(run: Run, source: Any, *, may_use_ray: bool = True) -> Prepared:
+    """`source` is a list of paths, or a frame. The work spreads only over a cluster that is running already."""
     log = open_log(source, _with_filter_columns(run.config), run.scratch)
     offered = BASKETS if BASKET in log.schema else HISTORIES
     unit = MODELS[run.config.model(offered)[0]].reads or offered
     settings = _settings(run)
-    stage = Stage(run.folder / PREPARED, KIND, fingerprint(log.fingerprint(), unit, settings))
+    lanes, map_ = _on_ray(run) if may_use_ray and run.cluster.is_named else (0, map)
+    stage = Stage(run.folder / PREPARED, KIND, fingerprint(log.fingerprint(map_), unit, settings))
     if stage.finished(run.overwrite):
         run.console.say(f"Already prepared: {stage.folder}", style="bold")
         return Prepared.open(stage.folder)
-    run.console.say(f"Preparing {log.files[0] if len(log.files) == 1 else f'{len(log.files):,} files'}", style="bold")
+    what = log.files[0] if len(log.files) == 1 else f"{len(log.files):,} files"
+    run.console.say(f"Preparing {what}" + " on the cluster" * bool(lanes), style="bold")
     with stage.writing() as draft:
         draft.details["settings"] = settings
-        write_prepared(log, unit, run.config.data, draft, Spread(Draft(Location.parse(run.scratch))))
+        # The only place that all nodes can reach is the run's folder.
+        place = draft if lanes else Draft(Location.parse(run.scratch))
+        scratch = Draft(place.folder, f"{place.prefix}scratch-")
+        write_prepared(log, unit, run.config.data, draft, Spread(scratch, lanes or 1, map_))
+        for info in scratch.folder.children():
+            if info.base_name.startswith(scratch.prefix):
+                scratch.folder.at(info.path).remove()
     prepared = Prepared.open(stage.folder)
     _summarise(prepared.manifest, run.console)
     return prepared
@@ -54,6 +65,13 @@ def already_prepared(run: Run) -> Prepared:
                     "Give the LOG again, with --overwrite, to prepare it anew."
                 )
     return prepared
+
+
+def _on_ray(run: Run) -> tuple[int, Map]:
+    lanes = run.cluster.task_slots(_TASK_BYTES)
+    from distrec._pipeline.on_ray import map_tasks  # Ray is imported only once the cluster has set it up
+
+    return lanes, partial(map_tasks, run.config.cluster.threads)
 
 
 def _with_filter_columns(config: Config) -> LogSettings:

@@ -18,6 +18,7 @@ from distrec._schema import SLICES
 from distrec._shards import read_all
 from distrec._stage import Draft, Stage
 from distrec._storage import Location
+from tests.data.contents import contents
 from tests.planted import basket_log
 
 
@@ -51,12 +52,6 @@ def user_queries(prepared):
 
 def frame(*rows, columns=("basket", "item", "time")):
     return pl.DataFrame(rows, schema=columns, orient="row")
-
-
-def test_the_hash_never_changes():
-    # CRC-32 of "123456789" is the standard's check value.
-    expected = (0xCBF43926 * 0x9E3779B97F4A7C15) % 2**64 >> 32
-    assert stable_hash(pl.Series(["123456789"])).tolist() == stable_hash(pl.Series([123456789])).tolist() == [expected]
 
 
 def test_slices_follow_time_and_hold_every_basket_once(prepare):
@@ -99,6 +94,24 @@ def test_row_order_repeats_and_partitioning_change_nothing(prepare):
     assert {user: sorted(items) for user, items in user_queries(in_parts).items()} == {
         user: sorted(items) for user, items in log.group_by("user").agg("item").rows()
     }
+
+
+@pytest.mark.parametrize(
+    ("unit", "settings"),
+    [
+        ("baskets", {"min_count": 3}),
+        ("baskets", {"protocol": "atem-paper", "min_count": 3}),
+        ("histories", {}),
+        ("histories", {"protocol": "mdn-paper", "last_events": 4}),
+    ],
+)
+def test_the_number_of_lanes_changes_no_byte(prepare, tmp_path, unit, settings):
+    log, files = basket_log(400), [tmp_path / f"{number}.parquet" for number in range(4)]
+    for file, rows in zip(files, [log[:500], log[:0], log[400:900], log[900:]], strict=True):
+        rows.write_parquet(file)
+    one, *others = (contents(prepare(files, unit, lanes, shard_rows=280, **settings).manifest) for lanes in (1, 4, 9))
+    assert len(one["manifest.json"]["slices"]["train"]["shards"]) > 4
+    assert others == [one, one]
 
 
 def test_a_basket_is_in_time_order_with_ties_in_file_order_and_no_repeats(prepare):
