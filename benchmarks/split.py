@@ -34,12 +34,12 @@ class Split:
         """With each `query` turned from a row number of `queries` to its id."""
         return lists.with_columns(query=self.queries["query"].gather(lists["query"]))
 
-    def judge(self, lists: pl.DataFrame) -> tuple[float, float]:
-        """Recall and nDCG at K, of `query, rank, item`. A query with no list scores zero."""
+    def judge(self, lists: pl.DataFrame, k: int = K) -> tuple[float, float]:
+        """Recall and nDCG at k, of `query, rank, item`. A query with no list scores zero."""
         truth = pl.read_parquet(self.folder / "truth.parquet").cast({"query": pl.Int64})
-        tops = lists.filter(pl.col("rank") <= K).select(pl.col("query").cast(pl.Int64), "item", "rank")
+        tops = lists.filter(pl.col("rank") <= k).select(pl.col("query").cast(pl.Int64), "item", "rank")
         gain = 1 / (pl.col("rank") + 1).log(2)
-        best_gain = 1 / (pl.int_range(pl.len()).head(K) + 2).log(2)
+        best_gain = 1 / (pl.int_range(pl.len()).head(k) + 2).log(2)
         cases = truth.join(tops, on=["query", "item"], how="left").group_by("query")
         means = cases.agg(recall=pl.count("rank") / pl.len(), ndcg=gain.sum() / best_gain.sum()).mean()
         return means["recall"].item(), means["ndcg"].item()

@@ -27,11 +27,11 @@ class Stepper:
         on_device = torch.from_numpy(counts).to(model.device)
         self._sampler = NoiseSampler(on_device, model.noise_shape(self.recipe.batch_size), seed)
 
-    def run(self, rows: Sequences, steps: int | None = None) -> float:
-        """One pass, which includes making the batches. Returns the mean loss."""
-        instances = len(rows.instances().values)
-        batches = self.learner.model.batches(rows, steps or -(-instances // self.recipe.batch_size), self._rng)
-        drawn, loss = ((batch, self._sampler.draw()) for batch in batches), 0
+    def run(self, rows: Sequences, steps: int | None = None, rates: tuple[float, float] = (1, 1)) -> None:
+        """One pass, which includes making the batches. The rate's factor runs from and to `rates`."""
+        steps = steps or -(-len(rows.instances().values) // self.recipe.batch_size)
+        drawn = ((batch, self._sampler.draw()) for batch in self.learner.model.batches(rows, steps, self._rng))
+        factors = iter(np.linspace(*rates, steps, endpoint=False).tolist())
         while coming := list(islice(drawn, STEPS_AT_ONCE)):
-            loss += sum(self.learner.take(step) for step in self.learner.plan(coming))
-        return float(loss) / instances
+            for step in self.learner.plan(coming):
+                self.learner.take(step, next(factors))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -36,5 +37,5 @@ def grouped(steps: Sequence[Tensor]) -> list[Groups]:
     distinct, bounds = keys.long() % span, torch.stack([edges, offsets[edges]], 1).tolist()
     return [
         Groups(distinct[first:stop], places[low:high], offsets[first : stop + 1] - low)
-        for (first, low), (stop, high) in zip(bounds, bounds[1:], strict=False)
+        for (first, low), (stop, high) in pairwise(bounds)
     ]
