@@ -67,6 +67,7 @@ def _order_of_32_bits(values: NDArray[np.uint32]) -> Order:
 
 
 def stable_order(values: Ints) -> Order:
+    """As a stable argsort: by the low half of each value, and then by the high half where that varies."""
     rises = (values - values.min(initial=np.iinfo(np.int64).max)).view(np.uint64)
     order = _order_of_32_bits(rises.astype(np.uint32))
     if rises.max(initial=0) >> 32:
