@@ -70,14 +70,14 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", default="runs/demo", metavar="RUN", help="the run's folder (default: runs/demo)")
 
     training = [*LOG_FLAGS, *TRAIN_FLAGS, VECTORS_FLAG, *CLUSTER_FLAGS]
-    for name, summary, logs, flags in (
-        ("run", "prepare, train, evaluate and score", "+", [*training, ITEMS_FLAG, *SCORE_FLAGS]),
-        ("prepare", "turn a log into shards", "+", training),
-        ("train", "train a model; prepares first when given logs", "*", training),
+    for name, summary, flags in (
+        ("run", "prepare, train, evaluate and score", [*training, ITEMS_FLAG, *SCORE_FLAGS]),
+        ("prepare", "turn a log into shards", training),
+        ("train", "train a model; prepares first when given logs", training),
     ):
         stage = command(name, summary, flags)
-        stage.add_argument("logs", nargs=logs, metavar="LOG", help=_LOG_HELP)
-        stage.add_argument("--out", required=True, metavar="RUN", help="the run's folder or URI")
+        stage.add_argument("logs", nargs="*", metavar="LOG", help=_LOG_HELP)
+        stage.add_argument("--out", metavar="RUN", help="the run's folder or URI")
 
     testing = [KEEP_SEEN_FLAG, *CLUSTER_FLAGS]
     evaluate = command("evaluate", "write RUN/metrics.json and RUN/report.html", [ITEMS_FLAG, *testing])

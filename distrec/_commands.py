@@ -55,6 +55,8 @@ def _config(arguments: Namespace, console: Console) -> Config:
 
 
 def _run_stages(arguments: Namespace, config: Config, console: Console) -> None:
+    if "logs" in arguments:
+        _complete_from_config(arguments, config)
     folder = arguments.runs[0] if "runs" in arguments else arguments.run if "run" in arguments else arguments.out
     with open_run(folder, config, console, arguments.overwrite) as run:
         match arguments.command:
@@ -76,6 +78,15 @@ def _run_stages(arguments: Namespace, config: Config, console: Console) -> None:
                 compare(run, arguments.runs)
             case "score":
                 score(run, Location.parse(arguments.out))
+
+
+def _complete_from_config(arguments: Namespace, config: Config) -> None:
+    arguments.logs = arguments.logs or config.job.log_list
+    arguments.out = config.job.out if arguments.out is None else arguments.out
+    if not arguments.logs and arguments.command != "train":
+        raise InputError(f"No log is named. Write `distrec {arguments.command} LOG --out RUN`, or set job.logs.")
+    if arguments.out is None:
+        raise InputError("The run has no folder. Add --out RUN, or set job.out.")
 
 
 def _note_idle_settings(arguments: Namespace, console: Console) -> None:

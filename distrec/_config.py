@@ -14,14 +14,28 @@ from distrec._data.settings import DataSettings
 from distrec._errors import InputError, did_you_mean
 from distrec._evaluation.settings import EvaluateSettings
 from distrec._registry import BASELINES, MODELS
-from distrec._schema import BASKETS, HISTORIES
+from distrec._schema import BASKETS, HISTORIES, setting
 from distrec._scoring.settings import ScoreSettings
 from distrec._storage import Location
 from distrec._training.settings import TrainSettings, VectorSettings
 
 T = TypeVar("T")
 
+
+@dataclass(frozen=True)
+class JobSettings:
+    """What `run`, `prepare` and `train` otherwise take from the command line."""
+
+    logs: str | tuple[str, ...] = setting((), "The log: a file, folder, glob or URI, or a list of those.")
+    out: str | None = setting(None, "The run's folder or URI.", min_length=1)
+
+    @property
+    def log_list(self) -> list[str]:
+        return [self.logs] if isinstance(self.logs, str) else list(self.logs)
+
+
 SECTIONS: dict[str, type[Any]] = {
+    "job": JobSettings,
     "log": LogSettings,
     "data": DataSettings,
     "vectors": VectorSettings,
@@ -38,6 +52,7 @@ DEFAULT_MODELS = {BASKETS: "atem-mix", HISTORIES: "mdn"}
 class Config:
     """Only the pipeline holds this. Each stage is handed its own section."""
 
+    job: JobSettings
     log: LogSettings
     data: DataSettings
     vectors: VectorSettings

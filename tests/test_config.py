@@ -45,3 +45,13 @@ def test_an_unreadable_config_file_is_named(tmp_path, content, message):
     with pytest.raises(InputError, match=message) as error:
         Config.read(str(tmp_path / "job.toml"))
     assert "job.toml" in str(error.value)
+
+
+def test_a_config_file_can_name_the_log_and_the_folder_and_the_command_line_wins(quick_cli, planted_csv, tmp_path):
+    (config := tmp_path / "job.toml").write_text(f"[job]\nlogs = '{planted_csv}'\nout = '{tmp_path / 'a'}'\n")
+    quick_cli("prepare", "--config", config, "--out", tmp_path / "b")
+    assert [(tmp_path / name / "prepared").exists() for name in "ab"] == [False, True]
+    quick_cli("prepare", "--config", config)
+    assert (tmp_path / "a" / "prepared").exists()
+    assert "job.logs" in quick_cli("run", "--out", tmp_path / "c", status=2).stderr
+    assert "--out" in quick_cli("run", planted_csv, status=2).stderr

@@ -22,7 +22,7 @@ def train(run: Run, prepared: Prepared, launch: Launch = on_ray) -> None:
     name, model_settings = run.config.model(prepared.unit)
     source = VectorStage(run, prepared, model_settings.dim) if MODELS[name].needs_vectors else None
     inputs = prepared.manifest.fingerprint, source and source.stage.fingerprint
-    identity = fingerprint(inputs, name, asdict(model_settings), asdict(run.config.train))
+    identity = fingerprint(inputs, name, asdict(model_settings), run.config.train.deciding())
     stages = {phase: Stage(run.folder / phase, KIND, identity) for phase in (EVALUATED, FINAL)}
     if [stage.finished(run.overwrite) for stage in stages.values()] == [True, True]:
         run.console.say(f"Already trained: {run.folder / FINAL}", style="bold")

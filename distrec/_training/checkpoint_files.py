@@ -1,13 +1,14 @@
 """A checkpoint as a folder of safetensors and JSON."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
 from distrec._stage import FORMAT_VERSION
 from distrec._storage import Location
-from distrec._training.checkpoint import Checkpoint
+from distrec._training.checkpoint import Checkpoint, Partway
 
 _POSITION, _LATEST, _BEST = "position.json", "latest.safetensors", "best.safetensors"
 
@@ -18,6 +19,7 @@ def write_checkpoint(state: Checkpoint, folder: Path) -> None:
         with Location.parse(folder / name).written_on_disk() as path:
             save_file(snapshot, path)
     position = {"format_version": FORMAT_VERSION, "best_epoch": state.best_epoch, "history": state.history}
+    position["partway"] = state.partway and asdict(state.partway)
     (folder / _POSITION).write_text(json.dumps(position))
 
 
@@ -25,4 +27,5 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     position = json.loads((folder / _POSITION).read_text())
     latest = load_file(folder / _LATEST)
     best = load_file(folder / _BEST) if (folder / _BEST).exists() else latest
-    return Checkpoint(position["history"], position["best_epoch"], best, latest)
+    partway = position["partway"] and Partway(**position["partway"])
+    return Checkpoint(position["history"], position["best_epoch"], best, latest, partway)

@@ -23,7 +23,7 @@ from distrec._models.noise import Noise, NoiseSampler
 from distrec._ragged import Ints
 from distrec._schema import EVALUATED, FINAL
 from distrec._shards import Shard, read_all
-from distrec._training.checkpoint import Checkpoint
+from distrec._training.checkpoint import Checkpoint, Partway
 from distrec._training.epoch import Epoch
 from distrec._training.layout import Replicated
 from distrec._training.learner import Learner
@@ -65,7 +65,7 @@ class Progress:
     epochs: int
     done: float  # the share of this epoch
     instances: int  # so far in this epoch, on all ranks
-    seconds: float  # since this epoch began
+    seconds: float  # that this share of the epoch takes
     loss: float  # the mean so far in this epoch
     validation: dict[str, float] | None = None  # set, if only to nothing, when the epoch has ended
 
@@ -82,7 +82,7 @@ class Loop:
 
     def run(self, state: Checkpoint) -> Checkpoint:
         """Go on from `state`. In the result, `best` is the evaluated model and `latest` the final one."""
-        if not state.epochs(FINAL):
+        if not state.has_begun(FINAL):
             self._fit_evaluated(state)
             state.latest = {} if self._recipe.fixed_course else state.best
         self._fit_final(state)
@@ -120,7 +120,7 @@ class Loop:
         for epoch in range(state.epochs(EVALUATED) + 1, epochs + 1):
             if patience and epoch - state.best_epoch > patience:
                 break
-            progress = self._pass(learner, shards, EVALUATED, epoch, epochs)
+            progress = self._pass(learner, shards, state, EVALUATED, epochs)
             scores = (
                 validate(learner.model, cases, codes, self.settings.keep_seen, learner.layout) if validating else {}
             )
@@ -134,8 +134,8 @@ class Loop:
         # Held-out rows are the most recent. In a continued model they repeat until seen as often as the rest.
         repeats = 1 if self._recipe.fixed_course else 1 + math.ceil(state.best_epoch / epochs)
         shards = _weighed([*self.data.train, *list(self.data.held_out) * repeats], learner.model.half_life)
-        for epoch in range(state.epochs(FINAL) + 1, epochs + 1):
-            progress = self._pass(learner, shards, FINAL, epoch, epochs)
+        while state.epochs(FINAL) < epochs:
+            progress = self._pass(learner, shards, state, FINAL, epochs)
             state.latest = learner.snapshot()
             self._end_epoch(state, progress, {})
 
@@ -146,7 +146,7 @@ class Loop:
         learner = Learner(model, self._recipe, (Sharded if sharded else Replicated)(self.device))
         if state.latest:
             # An item that had a vector but no events until now starts afresh, from its new count.
-            first_final = phase == FINAL and not state.epochs(FINAL)
+            first_final = phase == FINAL and not state.has_begun(FINAL)
             untrained = (self.data.catalogs[EVALUATED].counts == 0).nonzero()[0] if first_final else []
             learner.restore(state.latest, except_items=torch.tensor(untrained, dtype=torch.int64))
         return learner
@@ -155,36 +155,47 @@ class Loop:
         vectors = None if catalog.vectors is None else catalog.vectors[items]
         return self.model_class.untrained(self.model_settings, catalog.counts[items], self.settings.seed, vectors)
 
-    def _pass(self, learner: Learner, shards: Sequence[Shard], phase: str, epoch: int, epochs: int) -> Progress:
-        began = time.monotonic()
+    def _pass(self, learner: Learner, shards: Sequence[Shard], state: Checkpoint, phase: str, epochs: int) -> Progress:
+        """The phase's next epoch, or what is left of it."""
+        began = saved = time.monotonic()
+        epoch, before = state.epochs(phase) + 1, state.partway or Partway(phase)
         position = [self.settings.seed, phase == FINAL, epoch]
         events_a_step = self._recipe.batch_size * sum(shard.events for shard in self.data.train) // self.data.instances
         plan = Epoch(shards, events_a_step, world_size(), np.random.default_rng(position))
         steps = self._steps(
             learner.model, plan, self.data.catalogs[phase], np.random.default_rng([*position, rank() + 1])
         )
-        loss, instances, taken = torch.zeros((), dtype=torch.float64, device=self.device), 0, 0
+        taken = taken_before = min(round(before.done * plan.steps), plan.steps - 1)
+        steps = islice(steps, taken, None)  # those are drawn again, so that the rest come out the same
+        loss, instances = (before.loss, before.instances) if rank() == 0 else (0.0, 0)
+        losses = torch.tensor(loss, dtype=torch.float64, device=self.device)
         annealing = phase == FINAL or self._recipe.fixed_course
         coming = list(islice(steps, STEPS_AT_ONCE))
         while coming:
             for step in learner.plan(coming):
                 # A learning rate that falls to zero averages out the last steps' noise.
                 rate_factor = 1 - (epoch - 1 + taken / plan.steps) / epochs if annealing else 1.0
-                loss += learner.take(step, rate_factor)
+                losses += learner.take(step, rate_factor)
                 instances, taken = instances + step.batch.instances, taken + 1
             coming = list(islice(steps, STEPS_AT_ONCE))  # built and sent while a GPU works off its queue
-            all_loss, all_instances = total(torch.stack([loss, loss.new_tensor(instances)]))
+            overdue = time.monotonic() - saved >= self.settings.checkpoint_seconds
+            all_loss, all_instances, due = total(torch.cat([losses[None], losses.new_tensor([instances, overdue])]))
             _require_finite(all_loss, epoch)
-            seconds, mean_loss = time.monotonic() - began, all_loss / max(1, all_instances)
-            progress = Progress(phase, epoch, epochs, taken / plan.steps, int(all_instances), seconds, mean_loss)
+            done, mean_loss = taken / plan.steps, all_loss / max(1, all_instances)
+            seconds = (time.monotonic() - began) * done / (done - (taken_before / plan.steps))
+            progress = Progress(phase, epoch, epochs, done, int(all_instances), seconds, mean_loss)
             self.report(progress)
+            if due and coming:
+                _require_finite_weights(learner.model, epoch)
+                state.latest, state.partway = learner.snapshot(), Partway(phase, done, all_loss, int(all_instances))
+                self.save(state)
+                saved = time.monotonic()
         if not progress.instances:
             raise InputError(
                 "No basket or history in the train slice has two items that the model can use, so there is nothing "
                 "to learn from. Supply vectors for more of the log's items, or lower data.min_count."
             )
-        sums = torch.stack([weights.sum() for weights in learner.model.weights().values()])
-        _require_finite(sum(total(sums)), epoch)
+        _require_finite_weights(learner.model, epoch)
         return progress
 
     def _steps(
@@ -198,6 +209,7 @@ class Loop:
 
     def _end_epoch(self, state: Checkpoint, progress: Progress, scores: dict[str, float]) -> None:
         state.history.append({"phase": progress.phase, "epoch": progress.epoch, "loss": progress.loss} | scores)
+        state.partway = None
         self.report(replace(progress, validation=scores))
         self.save(state)
 
@@ -211,6 +223,10 @@ def _weighed(shards: Sequence[Shard], half_life: float | None) -> Sequence[Shard
 
 def _beats(scores: dict[str, float], record: dict[str, Any]) -> bool:
     return list(scores.values()) > [record[metric] for metric in scores]
+
+
+def _require_finite_weights(model: LearnedModel, epoch: int) -> None:
+    _require_finite(sum(total(torch.stack([weights.sum() for weights in model.weights().values()]))), epoch)
 
 
 def _require_finite(value: float, epoch: int) -> None:

@@ -1,6 +1,7 @@
 """How a model is trained, and where its item vectors come from."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
 
 from distrec._errors import InputError
 from distrec._models.learned import Optimizer, Recipe
@@ -27,6 +28,11 @@ class TrainSettings:
         None, "Deal the item tables' rows out among the workers. Unset: if they would not fit on one GPU."
     )
     seed: int = setting(0, "Decides the first weights, the order of the data and the noise.", ge=0, lt=2**63)
+    checkpoint_seconds: float = setting(600, "Seconds between checkpoints within an epoch. Its end has one too.", ge=0)
+
+    def deciding(self) -> dict[str, Any]:
+        """Those on which the weights depend."""
+        return {key: value for key, value in asdict(self).items() if key != "checkpoint_seconds"}
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         chosen = {field.name: getattr(self, field.name, None) for field in fields(recipe)}

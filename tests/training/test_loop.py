@@ -91,7 +91,8 @@ def test_only_the_final_model_learns_from_held_out_rows(data):
 
 
 @pytest.mark.parametrize("optimizer", ["adagrad", "adam"])
-def test_going_on_from_any_checkpoint_gives_the_weights_of_an_unbroken_run(data, tmp_path, optimizer):
+def test_going_on_from_any_checkpoint_gives_the_weights_of_an_unbroken_run(data, tmp_path, optimizer, monkeypatch):
+    monkeypatch.setattr("distrec._training.loop.STEPS_AT_ONCE", 6)
     folders = []
 
     def save(state):
@@ -99,9 +100,10 @@ def test_going_on_from_any_checkpoint_gives_the_weights_of_an_unbroken_run(data,
         folders[-1].mkdir()
         write_checkpoint(state, folders[-1])
 
-    training = loop(data, epochs=6, patience=2, optimizer=optimizer)
+    training = loop(data, epochs=3, patience=2, optimizer=optimizer, checkpoint_seconds=0)
     unbroken = replace(training, save=save).run(Checkpoint())
-    assert len(folders) >= 5
+    partway = {each and each.phase for each in (read_checkpoint(folder).partway for folder in folders)}
+    assert partway == {None, "evaluated", "final"}
     for folder in folders:
         assert_same(training.run(read_checkpoint(folder)), unbroken)
 
@@ -113,6 +115,23 @@ def train_and_diverge(rank, data, cases):
     with pytest.raises(TrainingError, match="not finite"):
         replace(loop(data, learning_rate=1e30), save=saved.append).run(Checkpoint())
     return state, scores, saved, train_sharded(data, Atem, Atem.Settings(dim=8, noise_items=8))
+
+
+def train_and_resume_partway(rank, data):
+    saved = []
+    training = loop(data, epochs=1, final_epochs=1, batch_size=8, checkpoint_seconds=0)
+    unbroken = replace(training, save=lambda state: saved.append(deepcopy(state))).run(Checkpoint())
+    return unbroken, training.run(deepcopy(saved[0])), saved[0]
+
+
+def test_two_ranks_go_on_from_partway_exactly_and_one_rank_does_only_what_is_left(data, tmp_path):
+    unbroken, resumed, partway = on_ranks(2, tmp_path, train_and_resume_partway, data)[0]
+    torch.testing.assert_close(resumed.latest, unbroken.latest, rtol=0, atol=0)
+    assert 0.5 < partway.partway.done < 1
+    reports = []
+    replace(loop(data, epochs=1, batch_size=8), report=reports.append).run(partway)
+    assert (reports[0].phase, reports[0].done) == ("evaluated", 1)
+    assert reports[0].instances == pytest.approx(data.instances, rel=0.05)
 
 
 def train_sharded(data, model, model_settings):
