@@ -48,6 +48,7 @@ def fit(
     time_col: str | None = None,
     time_format: str | None = None,
     vectors: str | os.PathLike[str] | None = None,
+    warm_start: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -69,6 +70,7 @@ def fit(
         "time_col": time_col,
         "time_format": time_format,
         "vectors": vectors and os.fspath(vectors),
+        "warm_start": warm_start and os.fspath(warm_start),
     }
     chosen = {SETTING_OF[flag]: value for flag, value in flags.items() if value is not None}
     config = Config.read(overrides={**(settings or {}), **chosen})

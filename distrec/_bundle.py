@@ -1,6 +1,8 @@
 """A trained model on disk: safetensors, Parquet and JSON, so that loading it runs no code."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +15,7 @@ from safetensors.torch import load_file, save_file
 
 from distrec._data.vectors import ItemVectors
 from distrec._errors import InputError
-from distrec._models.base import Model, VectorModel
+from distrec._models.base import Model, Tensors, VectorModel
 from distrec._registry import MODELS
 from distrec._retrieval.cells import Cells
 from distrec._second_stage.stage import SecondStage
@@ -24,7 +26,7 @@ from distrec._vocabulary import UNKNOWN, Vocabulary
 KIND = "model"
 _LEAST_COSINE = 0.5  # between two versions of an item's vector, if they come from one embedding
 _WEIGHTS, _ITEMS, _SECOND_STAGE = "weights.safetensors", "items.parquet", "second-stage.safetensors"
-_INDEX = "index.safetensors"
+_INDEX, _OPTIMIZER = "index.safetensors", "optimizer.safetensors"
 
 
 def bundle_manifest(folder: Location) -> Manifest:
@@ -34,6 +36,25 @@ def bundle_manifest(folder: Location) -> Manifest:
     return manifest
 
 
+def optimizer_state(manifest: Manifest) -> Tensors:
+    """Only an evaluated model has it, for a warm start."""
+    return _tensors(manifest, _OPTIMIZER)
+
+
+def _tensors(manifest: Manifest, file: str) -> Tensors:
+    """Memory-mapped, so that processes on one node share them."""
+    with _naming_damage(manifest), tempfile.TemporaryDirectory() as scratch:
+        return load_file(manifest.file(file).on_disk(Path(scratch)))
+
+
+@contextmanager
+def _naming_damage(manifest: Manifest) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"The model in {manifest.folder} is damaged ({error}). Restore it, or train again.") from None
+
+
 @dataclass(frozen=True)
 class Bundle:
     name: str
@@ -41,24 +62,17 @@ class Bundle:
     vocabulary: Vocabulary
     second_stage: SecondStage | None = None
     cells: Cells | None = None
+    optimizer_state: Tensors | None = None  # is saved, but not loaded
 
     @classmethod
     def load(cls, manifest: Manifest) -> Self:
-        """The weights are memory-mapped, so processes on one node share them."""
         name = manifest["model"]
         if name not in MODELS:
             raise InputError(f"{manifest.folder} holds a {name!r} model, which this version lacks. Upgrade distrec.")
-        try:
-            with tempfile.TemporaryDirectory() as scratch:
-                tensors = {
-                    file: load_file(manifest.file(file).on_disk(Path(scratch)))
-                    for file in (_WEIGHTS, *manifest.names(_SECOND_STAGE), *manifest.names(_INDEX))
-                }
+        files = _WEIGHTS, *manifest.names(_SECOND_STAGE), *manifest.names(_INDEX)
+        tensors = {file: _tensors(manifest, file) for file in files}
+        with _naming_damage(manifest):
             vocabulary = Vocabulary.read(manifest.file(_ITEMS))
-        except (SafetensorError, pl.exceptions.PolarsError) as error:
-            raise InputError(
-                f"The model in {manifest.folder} is damaged ({error}). Restore it, or train again."
-            ) from None
         settings = MODELS[name].Settings(**manifest["model_settings"])
         return cls(
             name,
@@ -88,15 +102,20 @@ class Bundle:
                 f"The supplied vectors have {vectors.dim} numbers, but the model's have {self.model.settings.dim}. "
                 "Make them as the model's own were made, or train again with them."
             )
-        codes = self.vocabulary.encode(vectors.ids)
-        new, known = vectors.take((codes == UNKNOWN).nonzero()[0]), (codes != UNKNOWN).nonzero()[0]
-        cosines = np.einsum("id,id->i", vectors.matrix[known], self.vectors().matrix[codes[known]])
-        if len(new.ids) and len(known) and np.median(cosines) < _LEAST_COSINE:
+        new = vectors.take((self.vocabulary.encode(vectors.ids) == UNKNOWN).nonzero()[0])
+        if len(new.ids) and not self.shares_space_with(vectors):
             raise InputError(
                 "The supplied vectors of known items differ from the model's, so the new items' would mean nothing "
                 "to it. Make them as the model's own were made, or train again with them."
             )
         return new.with_ids_as(self.vocabulary.ids.dtype)
+
+    def shares_space_with(self, vectors: ItemVectors) -> bool:
+        """As far as the items that both have can tell."""
+        codes = self.vocabulary.encode(vectors.ids)
+        known = (codes != UNKNOWN).nonzero()[0]
+        cosines = np.einsum("id,id->i", vectors.matrix[known], self.vectors().matrix[codes[known]])
+        return not len(known) or bool(np.median(cosines) >= _LEAST_COSINE)
 
     def with_items(self, new: ItemVectors | None) -> Self:
         """Also knowing the result of `new_among`."""
@@ -112,10 +131,11 @@ class Bundle:
 
     def save(self, stage: Stage, details: dict[str, Any]) -> None:
         with stage.writing() as draft:
-            for file, part in ((_WEIGHTS, self.model), (_SECOND_STAGE, self.second_stage), (_INDEX, self.cells)):
-                if part is not None:
-                    with draft.file(file).written_on_disk() as path:
-                        save_file(part.weights(), path)
+            parts = {_WEIGHTS: self.model, _SECOND_STAGE: self.second_stage, _INDEX: self.cells}
+            files = {file: part.weights() for file, part in parts.items() if part is not None}
+            for file, tensors in (files | ({_OPTIMIZER: self.optimizer_state} if self.optimizer_state else {})).items():
+                with draft.file(file).written_on_disk() as path:
+                    save_file(tensors, path)
             self.vocabulary.write(draft.file(_ITEMS))
             draft.details.update(
                 model=self.name,

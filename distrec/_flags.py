@@ -29,6 +29,7 @@ TRAIN_FLAGS = [
     ),
     _flag("--epochs", "train.epochs", "the most passes over the train slice", metavar="N"),
     _flag("--seed", "train.seed", "the random seed (default: 0)", metavar="N"),
+    _flag("--warm-start", "train.warm_start", "an earlier run, or a store, to go on from", metavar="RUN"),
 ]
 VECTORS_FLAG = _flag("--vectors", "vectors.file", "for mdn: Parquet of item, vector", metavar="FILE")
 CLUSTER_FLAGS = [

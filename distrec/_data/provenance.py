@@ -22,6 +22,10 @@ class Provenance:
         test_from = prepared["slices"][TEST]["from"]
         if self.cutoff is None or test_from is None or self.cutoff.isdigit() != test_from.isdigit():
             return True
-        # Whole numbers and ISO times both sort by length and then as text, once fractions of a second are gone.
-        ours, theirs = (time.partition(".")[0] for time in (self.cutoff, test_from))
-        return (len(ours), ours) >= (len(theirs), theirs)
+        return time_order(self.cutoff) >= time_order(test_from)
+
+
+def time_order(time: str) -> tuple[int, str]:
+    """Whole numbers and ISO times both sort by length and then as text, once fractions of a second are gone."""
+    whole = time.partition(".")[0]
+    return len(whole), whole

@@ -5,6 +5,7 @@ from typing import Any
 
 from distrec._bundle import KIND, bundle_manifest
 from distrec._data.prepared import Prepared
+from distrec._data.vectors import stage_vectors
 from distrec._errors import InputError
 from distrec._pipeline.evaluate import own_reports
 from distrec._pipeline.launch import Launch, on_ray
@@ -12,17 +13,19 @@ from distrec._pipeline.run import Run
 from distrec._pipeline.vectors import VectorStage
 from distrec._registry import BASELINES, MODELS
 from distrec._schema import CHECKPOINTS, EVALUATED, FINAL, LISTS
-from distrec._stage import Stage, fingerprint
+from distrec._stage import Manifest, Stage, fingerprint
 from distrec._training.baselines import fit_on_train_slice, fit_on_whole_log
 from distrec._training.job import ModelJob
 from distrec._training.saving import save_bundles
+from distrec._training.warm_start import WarmStart
 
 
 def train(run: Run, prepared: Prepared, launch: Launch = on_ray) -> None:
     name, model_settings = run.config.model(prepared.unit)
     source = VectorStage(run, prepared, model_settings.dim) if MODELS[name].needs_vectors else None
     inputs = prepared.manifest.fingerprint, source and source.stage.fingerprint
-    identity = fingerprint(inputs, name, asdict(model_settings), run.config.train.deciding())
+    cold = fingerprint(inputs, name, asdict(model_settings), run.config.train.deciding())
+    identity, warm = _start(run, prepared, name, cold)
     stages = {phase: Stage(run.folder / phase, KIND, identity) for phase in (EVALUATED, FINAL)}
     if [stage.finished(run.overwrite) for stage in stages.values()] == [True, True]:
         run.console.say(f"Already trained: {run.folder / FINAL}", style="bold")
@@ -31,10 +34,16 @@ def train(run: Run, prepared: Prepared, launch: Launch = on_ray) -> None:
     vectors = source.make(launch) if source else None
     if source and vectors:
         model_settings = model_settings.fitted_to(vectors["dim"], source.learned, prepared.longest_past)
+    learned = bool(source and source.learned)
+    if warm:
+        warm.check(model_settings, prepared, stage_vectors(vectors, EVALUATED) if vectors and not learned else None)
+        run.console.say(f"Starting from the model in {warm.earlier.folder.parent}.")
     if name in BASELINES:
         _fit_baseline(run, prepared, name, model_settings, stages)
     else:
-        launch(run, ModelJob(name, identity, prepared, model_settings, run.config.train, stages, vectors))
+        launch(
+            run, ModelJob(name, identity, prepared, model_settings, run.config.train, stages, vectors, learned, warm)
+        )
     for report in outdated_reports:  # they must not pass for this model's
         report.remove()
     _remove_other_checkpoints(run, identity)
@@ -44,6 +53,28 @@ def train(run: Run, prepared: Prepared, launch: Launch = on_ray) -> None:
     run.console.say(f"  The final model is in {final.folder}.")
     if (run.folder / LISTS).exists():
         run.console.say(f"  {run.folder / LISTS} holds an earlier model's lists until it is scored again.")
+
+
+def _start(run: Run, prepared: Prepared, name: str, cold: str) -> tuple[str, WarmStart | None]:
+    """The model's fingerprint, given that of a cold start, and the model that it goes on from."""
+    if run.config.train.warm_start is None:
+        return cold, None
+    warm = WarmStart.find(run.config.train.warm_start, name)
+    if warm.may_have_seen_test_rows_of(prepared):
+        run.console.say(
+            f"Starting cold: the model in {warm.earlier.folder.parent} may have learned from this run's test rows. "
+            "A warm start needs a log with times that goes on from the earlier one."
+        )
+        return cold, None
+
+    def after(earlier: str | None) -> str:
+        return fingerprint(cold, earlier) if earlier else cold
+
+    # Once a run is published, its store holds the run itself. The same command then has nothing left to do.
+    own = Manifest.find(run.folder / EVALUATED, KIND)
+    if own and own.fingerprint == warm.earlier.fingerprint == after(own["warm_start"]):
+        return own.fingerprint, warm if own["warm_start"] else None
+    return after(warm.earlier.fingerprint), warm
 
 
 def _fit_baseline(run: Run, prepared: Prepared, name: str, settings: Any, stages: dict[str, Stage]) -> None:

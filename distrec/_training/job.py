@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -12,17 +12,18 @@ from distrec._bundle import Bundle
 from distrec._data.prepared import Prepared
 from distrec._data.vectors import stage_vectors, write_stage
 from distrec._models.cbow import Cbow
-from distrec._models.learned import LearnedModel
+from distrec._models.learned import LearnedModel, Recipe
 from distrec._registry import MODELS
 from distrec._schema import EVALUATED, FINAL, HELD_OUT, TRAIN, VALIDATION
 from distrec._stage import Manifest, Stage
 from distrec._training.checkpoint import Checkpoint
-from distrec._training.learner import weights_in
+from distrec._training.learner import optimizer_state_in, weights_in
 from distrec._training.loop import Catalog, Loop, Progress, TrainingData
 from distrec._training.ranks import rank, world_size
 from distrec._training.saving import save_bundles
 from distrec._training.second_stage import with_second_stage
 from distrec._training.settings import TrainSettings
+from distrec._training.warm_start import WarmStart
 from distrec._vocabulary import UNKNOWN, Vocabulary
 
 Report = Callable[[Progress | str], None]  # text is a line for the user
@@ -49,7 +50,7 @@ class Job(ABC):
         for phase, counted in ((EVALUATED, self.prepared.train_vocabulary()), (FINAL, in_shards)):
             vocabularies[phase], vectors = self._items(phase, counted)
             catalogs[phase] = Catalog(vocabularies[phase].counts, vocabularies[phase].codes_of(in_shards), vectors)
-        model_class, data = self._model_class(), self._data(catalogs)
+        model_class, data = self._model_class(), self._data(catalogs, vocabularies)
         loop = Loop(model_class, self.model_settings, self.settings, data, device, report, save)
         state, holder = loop.run(state), torch.device("cpu") if loop.shards_tables() else device
         if rank() == 0:
@@ -59,7 +60,7 @@ class Job(ABC):
                 )
                 for phase, kept in ((EVALUATED, state.best), (FINAL, state.latest))
             }
-            self._write(bundles, state, holder, report)
+            self._write(bundles, state, loop.recipe, holder, report)
 
     def _items(self, phase: str, counted: Vocabulary) -> tuple[Vocabulary, torch.Tensor | None]:
         return counted, None
@@ -68,10 +69,12 @@ class Job(ABC):
     def _model_class(self) -> type[LearnedModel]: ...
 
     @abstractmethod
-    def _data(self, catalogs: dict[str, Catalog]) -> TrainingData: ...
+    def _data(self, catalogs: dict[str, Catalog], vocabularies: dict[str, Vocabulary]) -> TrainingData: ...
 
     @abstractmethod
-    def _write(self, bundles: dict[str, Bundle], state: Checkpoint, device: torch.device, report: Report) -> None: ...
+    def _write(
+        self, bundles: dict[str, Bundle], state: Checkpoint, recipe: Recipe, device: torch.device, report: Report
+    ) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ class ModelJob(Job):
 
     stages: dict[str, Stage]
     vectors: Manifest | None
+    vectors_are_learned: bool = False
+    warm: WarmStart | None = None
 
     def _items(self, phase: str, counted: Vocabulary) -> tuple[Vocabulary, torch.Tensor | None]:
         """Given vectors, the catalog is the items that have one, whether or not they have events."""
@@ -88,26 +93,32 @@ class ModelJob(Job):
         vectors = stage_vectors(self.vectors, phase)
         codes = counted.encode(vectors.ids)
         counts = np.where(codes == UNKNOWN, 0, counted.counts[codes])
-        return Vocabulary(vectors.ids, counts), torch.from_numpy(vectors.matrix)
+        vocabulary, matrix = Vocabulary(vectors.ids, counts), torch.from_numpy(vectors.matrix)
+        return vocabulary, self.warm.aligned(matrix, vocabulary) if self.warm and self.vectors_are_learned else matrix
 
     def _model_class(self) -> type[LearnedModel]:
         return cast(type[LearnedModel], MODELS[self.name])
 
-    def _data(self, catalogs: dict[str, Catalog]) -> TrainingData:
+    def _data(self, catalogs: dict[str, Catalog], vocabularies: dict[str, Vocabulary]) -> TrainingData:
         shards, instances = self.prepared.shards, self.prepared.manifest["slices"][TRAIN]["instances"]
-        return TrainingData(shards(TRAIN), shards(VALIDATION), shards(*HELD_OUT), instances, catalogs)
+        carried = self.warm.carried_to(vocabularies) if self.warm else None
+        return TrainingData(shards(TRAIN), shards(VALIDATION), shards(*HELD_OUT), instances, catalogs, carried)
 
-    def _write(self, bundles: dict[str, Bundle], state: Checkpoint, device: torch.device, report: Report) -> None:
+    def _write(
+        self, bundles: dict[str, Bundle], state: Checkpoint, recipe: Recipe, device: torch.device, report: Report
+    ) -> None:
         model, decision = cast(LearnedModel, bundles[FINAL].model), None
         if model.wants_second_stage if self.settings.second_stage is None else self.settings.second_stage:
             report("  Learning a second stage from the ranker slice.")
             bundles, decision = with_second_stage(bundles, self.prepared, self.settings, device.type == "cuda")
             report(f"  {decision['sentence']}")
         save_bundles(
-            bundles,
+            bundles | {EVALUATED: replace(bundles[EVALUATED], optimizer_state=optimizer_state_in(state.best))},
             self.stages,
             self.prepared,
             self.settings,
+            self.warm.earlier if self.warm else None,
+            optimizer=recipe.optimizer,
             workers=world_size(),
             warnings=self.vectors["warnings"] if self.vectors else [],
             best_epoch=state.best_epoch,
@@ -125,9 +136,11 @@ class CbowJob(Job):
     def _model_class(self) -> type[LearnedModel]:
         return Cbow
 
-    def _data(self, catalogs: dict[str, Catalog]) -> TrainingData:
+    def _data(self, catalogs: dict[str, Catalog], vocabularies: dict[str, Vocabulary]) -> TrainingData:
         train = self.prepared.shards(TRAIN)
         return TrainingData(train, [], self.prepared.shards(*HELD_OUT), sum(shard.events for shard in train), catalogs)
 
-    def _write(self, bundles: dict[str, Bundle], state: Checkpoint, device: torch.device, report: Report) -> None:
+    def _write(
+        self, bundles: dict[str, Bundle], state: Checkpoint, recipe: Recipe, device: torch.device, report: Report
+    ) -> None:
         write_stage(self.stage, {phase: bundle.vectors().normalised() for phase, bundle in bundles.items()})

@@ -17,7 +17,7 @@ from distrec._training.layout import Layout, Replicated, Route
 from distrec._training.ranks import world_size
 from distrec._training.tables import AdagradTable, AdamTable, Table
 
-_DENSE_STATE, _TABLE_STATE = "optimizer.dense.", "optimizer.tables."
+_DENSE_STATE, TABLE_STATE = "optimizer.dense.", "optimizer.tables."
 
 
 @contextmanager
@@ -100,31 +100,40 @@ class Learner:
         return copies | {name: self.layout.whole(share) for name, share in by_item.items()}
 
     def restore(self, snapshot: Tensors, except_items: Tensor) -> None:
-        """Continue from a snapshot. Frozen tables stay as they are, as do items that it lacks, which come last."""
+        """Continue from a snapshot. Frozen tables stay as they are, as do items that it lacks, which come last.
+
+        Without a state for it, an optimizer starts afresh.
+        """
         self.model.load_state_dict({name: snapshot[name] for name in self.model.state_dict()})
         trained = {TABLE_PREFIX + name: self.model.tables[name] for name in self._tables}
         places = self.layout.places(except_items)
         for name, rows in (trained | self._table_state()).items():
-            excepted, stored = rows[places], self.layout.share(snapshot[name])
-            rows[: len(stored)] = stored
-            rows[places] = excepted
+            if name in snapshot:
+                excepted, stored = rows[places], self.layout.share(snapshot[name])
+                rows[: len(stored)] = stored
+                rows[places] = excepted
         dense: dict[int, Tensors] = defaultdict(dict)
         for name, value in snapshot.items():
             if name.startswith(_DENSE_STATE):
                 index, key = name.removeprefix(_DENSE_STATE).split(".")
                 dense[int(index)][key] = value.clone()
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": dense})
+        if dense:
+            self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": dense})
 
     def _table_state(self) -> Tensors:
         return {
-            f"{_TABLE_STATE}{table_name}.{name}": value
+            f"{TABLE_STATE}{table_name}.{name}": value
             for table_name, table in self._tables.items()
             for name, value in table.state.items()
         }
 
 
 def weights_in(snapshot: Tensors) -> Tensors:
-    return {name: value for name, value in snapshot.items() if not name.startswith((_DENSE_STATE, _TABLE_STATE))}
+    return {name: value for name, value in snapshot.items() if not name.startswith((_DENSE_STATE, TABLE_STATE))}
+
+
+def optimizer_state_in(snapshot: Tensors) -> Tensors:
+    return {name: value for name, value in snapshot.items() if name.startswith((_DENSE_STATE, TABLE_STATE))}
 
 
 def _grad(leaf: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from distrec._models.noise import Noise, NoiseSampler
 from distrec._ragged import Ints
 from distrec._schema import EVALUATED, FINAL
 from distrec._shards import Shard, read_all
+from distrec._training.carry import Carried
 from distrec._training.checkpoint import Checkpoint, Partway
 from distrec._training.epoch import Epoch
 from distrec._training.layout import Replicated
@@ -56,6 +57,7 @@ class TrainingData:
     held_out: Sequence[Shard]  # validation included
     instances: int  # that the model makes of the train shards
     catalogs: dict[str, Catalog]  # by phase
+    carried: Carried | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Loop:
         """Go on from `state`. In the result, `best` is the evaluated model and `latest` the final one."""
         if not state.has_begun(FINAL):
             self._fit_evaluated(state)
-            state.latest = {} if self._recipe.fixed_course else state.best
+            state.latest = {} if self.recipe.fixed_course else state.best
         self._fit_final(state)
         return state
 
@@ -94,28 +96,28 @@ class Loop:
             return world_size() > 1 and bool(self.settings.shard_tables)
         catalog = self.data.catalogs[FINAL]
         row = sum(table.nbytes for table in self._untrained(catalog, slice(1)).tables.values())
-        needed = len(catalog.counts) * row * _COPIES_OF_A_ROW[self._recipe.optimizer]
+        needed = len(catalog.counts) * row * _COPIES_OF_A_ROW[self.recipe.optimizer]
         too_large = needed > _MOST_OF_A_GPU * torch.cuda.get_device_properties(self.device).total_memory
         return bool(largest(torch.tensor([int(too_large)], device=self.device))[0])
 
     @property
-    def _recipe(self) -> Recipe:
+    def recipe(self) -> Recipe:
         items = len(self.data.catalogs[EVALUATED].counts)
         recipe = self.model_class.recipe(self.data.instances, items)
         if self.device.type == "cpu":
             affordable = max(_VALIDATION_SCORES // items, _FEWEST_BY_DEFAULT)
             recipe = replace(recipe, validation_cases=min(recipe.validation_cases, affordable))
-        return self.settings.applied_to(recipe)
+        return self.settings.applied_to(self.data.carried.shortened(recipe) if self.data.carried else recipe)
 
     def _fit_evaluated(self, state: Checkpoint) -> None:
-        learner, epochs = self._start(EVALUATED, state), self._recipe.epochs
-        cases = Cases.of(read_all(self.data.validation), self._recipe.validation_cases)
+        learner, epochs = self._start(EVALUATED, state), self.recipe.epochs
+        cases = Cases.of(read_all(self.data.validation), self.recipe.validation_cases)
         codes = self.data.catalogs[EVALUATED].codes
         validating = len(cases) >= FEWEST_CASES
         # On a small log, a few epochs are too few steps to leave the plateau that training starts on.
-        steps = self.data.instances / (self._recipe.batch_size * world_size())
+        steps = self.data.instances / (self.recipe.batch_size * world_size())
         patience = math.ceil(self.settings.patience * max(1, _FEWEST_STEPS_AN_EPOCH / steps)) if validating else 0
-        patience *= not self._recipe.fixed_course
+        patience *= not self.recipe.fixed_course
         shards = _weighed(self.data.train, learner.model.half_life)
         for epoch in range(state.epochs(EVALUATED) + 1, epochs + 1):
             if patience and epoch - state.best_epoch > patience:
@@ -130,9 +132,9 @@ class Loop:
             self._end_epoch(state, progress, scores)
 
     def _fit_final(self, state: Checkpoint) -> None:
-        learner, epochs = self._start(FINAL, state), self._recipe.final_epochs
+        learner, epochs = self._start(FINAL, state), self.recipe.final_epochs
         # Held-out rows are the most recent. In a continued model they repeat until seen as often as the rest.
-        repeats = 1 if self._recipe.fixed_course else 1 + math.ceil(state.best_epoch / epochs)
+        repeats = 1 if self.recipe.fixed_course else 1 + math.ceil(state.best_epoch / epochs)
         shards = _weighed([*self.data.train, *list(self.data.held_out) * repeats], learner.model.half_life)
         while state.epochs(FINAL) < epochs:
             progress = self._pass(learner, shards, state, FINAL, epochs)
@@ -143,8 +145,12 @@ class Loop:
         catalog = self.data.catalogs[phase]
         sharded = self.shards_tables()
         model = self._untrained(catalog, slice(1) if sharded and rank() else slice(None))  # rank 0 deals the rows out
-        learner = Learner(model, self._recipe, (Sharded if sharded else Replicated)(self.device))
-        if state.latest:
+        carried = None if state.latest else self.data.carried
+        warm = carried and carried.onto(model, phase, self.recipe.optimizer)
+        learner = Learner(model, self.recipe, (Sharded if sharded else Replicated)(self.device))
+        if warm:
+            learner.restore(warm, except_items=torch.zeros(0, dtype=torch.int64))
+        elif state.latest:
             # An item that had a vector but no events until now starts afresh, from its new count.
             first_final = phase == FINAL and not state.has_begun(FINAL)
             untrained = (self.data.catalogs[EVALUATED].counts == 0).nonzero()[0] if first_final else []
@@ -160,7 +166,7 @@ class Loop:
         began = saved = time.monotonic()
         epoch, before = state.epochs(phase) + 1, state.partway or Partway(phase)
         position = [self.settings.seed, phase == FINAL, epoch]
-        events_a_step = self._recipe.batch_size * sum(shard.events for shard in self.data.train) // self.data.instances
+        events_a_step = self.recipe.batch_size * sum(shard.events for shard in self.data.train) // self.data.instances
         plan = Epoch(shards, events_a_step, world_size(), np.random.default_rng(position))
         steps = self._steps(
             learner.model, plan, self.data.catalogs[phase], np.random.default_rng([*position, rank() + 1])
@@ -169,7 +175,7 @@ class Loop:
         steps = islice(steps, taken, None)  # those are drawn again, so that the rest come out the same
         loss, instances = (before.loss, before.instances) if rank() == 0 else (0.0, 0)
         losses = torch.tensor(loss, dtype=torch.float64, device=self.device)
-        annealing = phase == FINAL or self._recipe.fixed_course
+        annealing = phase == FINAL or self.recipe.fixed_course
         coming = list(islice(steps, STEPS_AT_ONCE))
         while coming:
             for step in learner.plan(coming):
@@ -202,7 +208,7 @@ class Loop:
         self, model: LearnedModel, plan: Epoch, catalog: Catalog, rng: np.random.Generator
     ) -> Iterator[tuple[Any, Noise]]:
         counts = torch.from_numpy(catalog.counts).to(self.device)
-        sampler = NoiseSampler(counts, model.noise_shape(self._recipe.batch_size), seed=int(rng.integers(2**63)))
+        sampler = NoiseSampler(counts, model.noise_shape(self.recipe.batch_size), seed=int(rng.integers(2**63)))
         for span in plan.spans(rank()):
             for batch in model.batches(span.recoded(catalog.codes), plan.steps_a_span, rng):
                 yield batch, sampler.draw()

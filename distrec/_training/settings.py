@@ -28,11 +28,14 @@ class TrainSettings:
         None, "Deal the item tables' rows out among the workers. Unset: if they would not fit on one GPU."
     )
     seed: int = setting(0, "Decides the first weights, the order of the data and the noise.", ge=0, lt=2**63)
+    warm_start: str | None = setting(
+        None, "An earlier run, or a store, whose model this one goes on from.", min_length=1
+    )
     checkpoint_seconds: float = setting(600, "Seconds between checkpoints within an epoch. Its end has one too.", ge=0)
 
     def deciding(self) -> dict[str, Any]:
-        """Those on which the weights depend."""
-        return {key: value for key, value in asdict(self).items() if key != "checkpoint_seconds"}
+        """Those on which the weights depend. A warm start counts by its model, wherever that is kept."""
+        return {key: value for key, value in asdict(self).items() if key not in ("checkpoint_seconds", "warm_start")}
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         chosen = {field.name: getattr(self, field.name, None) for field in fields(recipe)}
