@@ -18,16 +18,17 @@ from distrec._pipeline.train import train
 from distrec._recommender import Recommender
 from distrec._schema import FINAL
 from distrec._storage import Location
+from distrec._store import live_run
 
 __all__ = ["Recommender", "fit", "load"]
 
 
 def load(run: str | os.PathLike[str], *, vectors: str | os.PathLike[str] | None = None) -> Recommender:
-    """The final model of a run, from its folder or URI.
+    """The final model of a run, or the live model of a store, from its folder or URI.
 
     `vectors` is Parquet of `item, vector`. An `mdn` model reads and recommends its new items with no retraining.
     """
-    manifest = bundle_manifest(Location.parse(run) / FINAL)
+    manifest = bundle_manifest(live_run(Location.parse(run)) / FINAL)
     bundle = Bundle.load(manifest)
     if vectors is not None:
         with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from distrec._errors import ClusterError, InputError, TrainingError
+from distrec._errors import ClusterError, GateError, InputError, TrainingError
 from distrec._flags import (
     CLUSTER_FLAGS,
     ITEMS_FLAG,
@@ -19,7 +19,7 @@ from distrec._flags import (
     Flag,
 )
 
-_FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
+_FAILED, _BAD_INPUT, _GATE_FAILED, _INTERRUPTED = 1, 2, 3, 130
 _LOG_HELP = "a file, folder, glob or URI: CSV, TSV, Parquet or JSON Lines"
 
 
@@ -35,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         execute(arguments)
     except InputError as error:
         return _fail(error, _BAD_INPUT)
+    except GateError as error:
+        return _fail(error, _GATE_FAILED)
     except (TrainingError, ClusterError, OSError) as error:
         return _fail(error, _FAILED)
     except KeyboardInterrupt:

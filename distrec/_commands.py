@@ -1,6 +1,7 @@
 """What each command does: which stages, in which order."""
 
 from argparse import Namespace
+from dataclasses import replace
 
 from distrec import _demo
 from distrec._api import load
@@ -22,6 +23,7 @@ from distrec._pipeline.train import train
 from distrec._schema import FINAL, LISTS
 from distrec._scoring.inputs import ScoreInputs
 from distrec._storage import Location
+from distrec._store import live_run
 
 _KEYS_READ = {  # how they begin, for the commands that read only some
     "evaluate": ("evaluate.", "log.", "cluster.", "score.keep_seen", "score.novelty"),
@@ -77,7 +79,7 @@ def _run_stages(arguments: Namespace, config: Config, console: Console) -> None:
             case "compare":
                 compare(run, arguments.runs)
             case "score":
-                score(run, Location.parse(arguments.out))
+                score(replace(run, folder=live_run(run.folder)), Location.parse(arguments.out))
 
 
 def _complete_from_config(arguments: Namespace, config: Config) -> None:
@@ -108,7 +110,7 @@ def _whole_job(run: Run, logs: list[str]) -> None:
 
 
 def _export_vectors(run: Location, out: Location, overwrite: bool, console: Console) -> None:
-    manifest = bundle_manifest(run / FINAL)
+    manifest = bundle_manifest(live_run(run) / FINAL)
     vectors = Bundle.load(manifest).vectors()
     if out.is_folder() or (out.exists() and not overwrite):
         raise InputError(f"{out} exists. Name a new file, or add --overwrite to replace a file.")

@@ -13,6 +13,10 @@ class DamagedModelError(InputError):
         super().__init__(message)
 
 
+class GateError(RuntimeError):
+    """A run is not fit to be published."""
+
+
 class TrainingError(RuntimeError):
     """Training could not produce a usable model."""
 
