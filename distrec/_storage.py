@@ -6,8 +6,9 @@ import posixpath
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -83,6 +84,11 @@ class Location:
             if place.is_file():
                 raise InputError(f"{place} is a file, where a folder is needed. Give another path.")
 
+    def missing_folders(self) -> list[Path]:
+        """The folders that writing in this one would make, innermost first."""
+        places = (Path(self.path), *Path(self.path).parents) if self.is_local else ()
+        return list(takewhile(lambda place: not place.exists(), places))
+
     def remove(self) -> None:
         if self.is_folder():
             self.filesystem.delete_dir(self.path)
@@ -118,15 +124,19 @@ class Location:
             yield Path(scratch, self.name)
             fs.copy_files(str(Path(scratch, self.name)), self.path, fs.LocalFileSystem(), self.filesystem)
 
+    def read_text(self) -> str:
+        with self.filesystem.open_input_stream(self.path, compression=None) as file:
+            return file.read().decode()
+
     def read_json(self) -> Any:
-        with self.open() as file:
-            return json.loads(file.read())
+        return json.loads(self.read_text())
 
     @contextmanager
     def replacing(self) -> Iterator[Self]:
-        """Where to write this file so that it changes atomically, as an upload to an object store does by itself."""
-        if not self.is_local:
-            yield self
+        """Where to write this file so that it changes whole or not at all."""
+        if not self.is_local:  # closing a stream would store what an error had cut short
+            with self.written_on_disk() as path:
+                yield self.parse(path)
             return
         draft = Path(self.path).with_name(f".{self.name}.{secrets.token_hex(4)}")
         draft.parent.mkdir(parents=True, exist_ok=True)
@@ -137,8 +147,9 @@ class Location:
             draft.unlink(missing_ok=True)
 
     def write_text(self, text: str) -> None:
-        with self.replacing() as target, target.create() as file:
-            file.write(text.encode())
+        content = text.encode()
+        with self.replacing() if self.is_local else nullcontext(self) as target, target.create() as file:
+            file.write(content)
 
     def write_json(self, value: Any) -> None:
         self.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n")

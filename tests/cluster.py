@@ -9,6 +9,22 @@ from pathlib import Path
 
 import pytest
 
+from tests.store import new_bucket, s3_environment, s3_server
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    with s3_server() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(s3_endpoint, monkeypatch):
+    """The URI of an empty bucket, which this process and its children can reach."""
+    for name, value in s3_environment(s3_endpoint).items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{new_bucket(s3_endpoint)}"
+
 
 @pytest.fixture(scope="session")
 def ray_address(private_home):

@@ -1,22 +1,24 @@
 import json
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from pyarrow import fs
 
 from distrec import InputError
-from distrec._stage import Manifest, Stage
+from distrec._stage import Manifest, Stage, lock, locked
 from distrec._storage import Location
 
 
 @pytest.fixture(params=["disk", "store"])
-def folder(request, tmp_path):
-    """A folder on a disk, or one that is used as an object store's would be, with no renames."""
-    if request.param == "disk":
-        return Location.parse(tmp_path / "out")
-    (tmp_path / "out").mkdir()
-    return Location(fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()), "out", scheme="store")
+def folder(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 2.0)
+    return Location.parse(tmp_path if request.param == "disk" else request.getfixturevalue("bucket")) / "out"
+
+
+def everything_near(folder):
+    return [info.base_name for info in folder.parent.children(recursive=True) if info.is_file]
 
 
 def write(folder, fingerprint, **files):
@@ -44,7 +46,7 @@ def test_a_smaller_rerun_leaves_none_of_the_old_files(folder):
     write(folder, "b", one="3")
     assert read(folder) == {"one": "3"}
     assert len(folder.children()) == 2
-    assert len(folder.parent.children()) == 1
+    assert len(everything_near(folder)) == 2
 
 
 def test_old_output_is_whole_during_and_after_a_failed_rewrite(folder):
@@ -57,30 +59,106 @@ def test_old_output_is_whole_during_and_after_a_failed_rewrite(folder):
     assert len(folder.children()) == 2
 
 
-def test_a_killed_writer_changes_nothing_and_its_draft_is_cleared_later(tmp_path):
-    folder = Location.parse(tmp_path / "out")
-    write(folder, "a", one="1")
-    killed = f"""
+def kill_a_writer(folder, fingerprint, at="pass"):
+    """It has written `one` whole, and `two` in part unless it is killed `at` a later point."""
+    script = f"""
 import os
-from distrec._stage import *
-with Stage(Location.parse({folder.path!r}), "lists", "b").writing() as draft:
+from distrec._stage import Stage, drafts
+from distrec._storage import Location
+def die(*_): os.kill(os.getpid(), 9)
+with Stage(Location.parse({str(folder)!r}), "lists", {fingerprint!r}).writing(resumable=True) as draft:
     draft.file("one").write_text("new")
-    os.kill(os.getpid(), 9)
+    {at}
+    if {at!r} == "pass":
+        with draft.file("two").replacing() as file:
+            file.write_text("half")
+            die()
 """
-    assert subprocess.run([sys.executable, "-c", killed]).returncode == -9
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+
+
+def test_a_killed_writer_changes_nothing_and_the_same_work_finds_its_whole_files(folder):
+    write(folder, "a", one="1")
+    kill_a_writer(folder, "b")
     assert read(folder) == {"one": "1"}
-    assert len(list(tmp_path.iterdir())) == 2
-    write(folder, "c", one="2")
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    with Stage(folder, "lists", "b").writing(resumable=True) as draft:
+        assert draft.names() == ["one"]
+        draft.file("two").write_text("2")
+    assert read(folder) == {"one": "new", "two": "2"}
+    assert len(everything_near(folder)) == 3
 
 
-def test_two_writers_at_once_do_not_mix(tmp_path):
-    folder = Location.parse(tmp_path / "out")
-    with Stage(folder, "lists", "slow").writing() as draft:
+def test_other_work_never_sees_an_unfinished_draft_and_clears_it(folder):
+    with pytest.raises(KeyboardInterrupt), Stage(folder, "lists", "a").writing(resumable=True) as draft:
         draft.file("one").write_text("1")
-        write(folder, "quick", other="x")
+        raise KeyboardInterrupt
+    assert (draft.names(), Manifest.find(folder, "lists")) == (["one"], None)
+    with Stage(folder, "lists", "b").writing(resumable=True) as draft:
+        assert draft.names() == []
+    assert everything_near(folder) == ["manifest.json"]
+
+
+def test_what_a_writer_killed_after_its_manifest_replaced_is_removed_by_the_rerun(folder):
+    write(folder, "a", one="1", two="2")
+    kill_a_writer(folder, "b", at="drafts.DiskDrafts.sweep = drafts.StoreDrafts.sweep = die")
+    assert Stage(folder, "lists", "b").finished(overwrite=False)
+    assert read(folder) == {"one": "new"}
+    assert len(everything_near(folder)) == 2
+
+
+def test_a_second_writer_is_refused_and_the_first_is_unharmed(folder):
+    with Stage(folder, "lists", "first").writing() as draft:
+        draft.file("one").write_text("1")
+        with pytest.raises(InputError, match=r"Another job \(process \d+ on .*\) is writing to .*out\."):
+            write(folder, "second", other="x")
         draft.file("two").write_text("2")
     assert read(folder) == {"one": "1", "two": "2"}
+
+
+def test_of_jobs_that_start_together_one_at_a_time_holds_the_lock(folder):
+    holders, most = [], []
+
+    def job(number):
+        try:
+            with locked(folder):
+                holders.append(number)
+                time.sleep(0.3)
+                most.append(len(holders))
+                holders.remove(number)
+        except InputError:
+            pass
+
+    list(ThreadPoolExecutor(4).map(job, range(4)))
+    assert set(most) == {1}
+    assert everything_near(folder) == []
+
+
+def test_a_writer_that_has_lost_its_lease_commits_nothing(bucket):
+    folder = Location.parse(bucket) / "out"
+    with pytest.raises(InputError, match="took over"), Stage(folder, "lists", "a").writing():
+        (claim,) = [info for info in folder.children() if info.base_name.startswith(".lock")]
+        folder.at(claim.path).remove()
+    assert Manifest.find(folder, "lists") is None
+
+
+def test_on_a_store_a_users_files_stay_beside_ours(bucket):
+    folder = Location.parse(bucket) / "out"
+    (folder / "20240101-mine.parquet").write_text("mine")
+    write(folder, "a", one="1")
+    write(folder, "b", one="2")
+    assert (read(folder), (folder / "20240101-mine.parquet").read_text()) == ({"one": "2"}, "mine")
+
+
+def test_a_file_changed_in_place_is_named_and_is_not_resumed(folder):
+    stage = Stage(folder, "lists", "a")
+    with stage.writing(resumable=True) as draft:
+        draft.file("one").write_text("123")
+    Manifest.find(folder, "lists").file("one").write_text("124")
+    with pytest.raises(InputError, match="one is missing or damaged"):
+        read(folder)
+    assert not stage.finished(overwrite=True)
+    with stage.writing(resumable=True) as draft:
+        assert draft.names() == []
 
 
 def test_a_users_own_files_are_never_replaced(tmp_path):
@@ -94,6 +172,10 @@ def test_a_users_own_files_are_never_replaced(tmp_path):
     [
         ({"files": {"one": {"path": "one", "bytes": 99}}}, "missing or damaged"),
         ({"files": {"one": {"path": "../one", "bytes": 1}}}, "outside its folder"),
+        ({"files": {"one": {"path": "/etc/hostname", "bytes": 1}}}, "outside its folder"),
+        ({"files": {"one": {"path": "..", "bytes": 1}}}, "outside its folder"),
+        ({"files": {"one": {"path": ["..", "one"]}}}, "is damaged"),
+        ({"files": ["one"]}, "is damaged"),
         ({"format_version": 999}, "later version"),
         ({"kind": "model"}, "holds model files"),
     ],

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,7 +32,7 @@ def check_storage(nodes: Agents, folder: Location) -> str:
         own = _on_the_driver(call_for(_DRIVER), nodes.seconds, cure)
         return {_DRIVER: own} | nodes.run([call_for(name) for name in nodes.actors], cure)
 
-    new_folders = everywhere(lambda _: partial(_missing_folders, folder))
+    new_folders = everywhere(lambda _: folder.missing_folders)
     try:
         everywhere(lambda name: partial(files[name].write_text, name))
         unseen = everywhere(lambda _: partial(_unseen, files))
@@ -64,12 +63,6 @@ def _on_the_driver(call: Callable[[], T], seconds: float, cure: str) -> T:
         return outcome.result(seconds)
     except (OSError, pa.ArrowException) as error:  # a timeout is an OSError
         raise ClusterError(f"{_DRIVER}: {str(error) or f'no answer in {seconds:g} seconds'}. {cure}") from error
-
-
-def _missing_folders(folder: Location) -> list[Path]:
-    """Innermost first."""
-    places = (Path(folder.path), *Path(folder.path).parents) if folder.is_local else ()
-    return list(takewhile(lambda place: not place.exists(), places))
 
 
 def _unseen(files: dict[str, Location]) -> str:

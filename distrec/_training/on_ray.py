@@ -120,4 +120,4 @@ def _save(state: Checkpoint) -> None:
     with tempfile.TemporaryDirectory() as folder:
         if rank() == 0:
             write_checkpoint(state, Path(folder))
-        ray.train.report(state.history[-1], ray.train.Checkpoint.from_directory(folder) if rank() == 0 else None)
+        ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if rank() == 0 else None)
