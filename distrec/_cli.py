@@ -24,6 +24,9 @@ _LOG_HELP = "a file, folder, glob or URI: CSV, TSV, Parquet or JSON Lines"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in ("stdin", "stdout", "stderr"):  # in the order of their descriptors, which these then take
+        if getattr(sys, stream) is None:  # some schedulers start a job with them closed
+            setattr(sys, stream, os.fdopen(os.open(os.devnull, os.O_RDWR), "r" if stream == "stdin" else "w"))
     arguments = _parser().parse_args(argv)
     # `kill`, `ray job stop` and a closed terminal unwind as Ctrl-C does, so that Ray is ended and drafts are removed.
     for stop in (signal.SIGTERM, signal.SIGHUP):

@@ -1,5 +1,7 @@
 """Settings from a TOML file, `--set` and flags, checked against each stage's own dataclass."""
 
+import io
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -46,6 +48,17 @@ SECTIONS: dict[str, type[Any]] = {
 }
 MODEL_NAME = "model.name"
 DEFAULT_MODELS = {BASKETS: "atem-mix", HISTORIES: "mdn"}
+_LONGEST_FILE = 1_000_000
+_TOML_CURES = (  # for a line that cannot be read, by what it holds
+    (r"[^\S \t]", "It holds a no-break space or the like. Type a plain space."),
+    (r"^```", "Remove the Markdown fence."),
+    (r"[\u2018\u2019\u201c\u201d]", "Text needs straight quotes."),
+    (r'".*\\', "Put text that has backslashes in single quotes."),
+    (r"=\s*(True|False|TRUE|FALSE)", "Write true and false in lower case."),
+    (r"=\s*\d+,\d", "Write numbers with a decimal point, and no commas."),
+    (r"=\s*[^\s\"'\[]", "Text needs straight quotes."),
+    (r"^[^=\[]*$", "Write a setting as key = value."),
+)
 
 
 @dataclass(frozen=True)
@@ -113,14 +126,21 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 def _read_toml(file: str) -> dict[str, Any]:
     location = Location.parse(file)
     try:
-        with location.open() as source:
-            return _dotted(tomllib.loads(source.read().decode("utf-8-sig")))
+        with io.TextIOWrapper(location.open(), encoding="utf-8-sig") as source:
+            text = source.read(_LONGEST_FILE + 1)
     except OSError:
         raise InputError(f"Cannot read the config file {location}. Check the path after --config.") from None
     except UnicodeDecodeError:
         raise InputError(f"{location} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > _LONGEST_FILE:
+        raise InputError(f"{location} is longer than {_LONGEST_FILE:,} characters. Check the path after --config.")
+    try:
+        return _dotted(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{location} is not valid TOML: {error}. Text values need straight quotes.") from None
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
+        cure = next((cure for sign, cure in _TOML_CURES if re.search(sign, line)), "")
+        raise InputError(f"{location} is not valid TOML: {error}. The line is {line[:200]!r}. {cure}".strip()) from None
 
 
 def _dotted(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -153,9 +173,13 @@ def _suggestion(key: str, known: set[str]) -> str:
 def _section(kind: type[T], section: str, given: Mapping[str, Any]) -> T:
     values = {key.partition(".")[2]: given[key] for key in _keys(section, kind) if key in given}
     try:
-        return TypeAdapter(kind).validate_python(values)
+        section_read = TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
         first = error.errors()[0]
         if not first["loc"]:  # a section's own check of its settings against each other
             raise first["ctx"]["error"] from None
         raise InputError(f"{section}.{first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from None
+    for name, value in values.items():
+        if isinstance(value, bool) and not isinstance(getattr(section_read, name), bool):  # pydantic reads it as 1 or 0
+            raise InputError(f"{section}.{name} cannot be {str(value).lower()}. Give a number.")
+    return section_read

@@ -24,6 +24,11 @@ class Console(rich.console.Console):
     def for_library(cls, verbose: bool) -> Self:
         return cls(quiet=not verbose, markup=False, highlight=False, emoji=False)
 
+    def on_broken_pipe(self) -> None:
+        """A job goes on when its reader has left, as after `| head`."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
     def say(self, text: str, style: str | None = None) -> None:
         self.print(text, style=style, soft_wrap=True)
 

@@ -25,6 +25,7 @@ def test_later_sources_win_and_text_takes_its_settings_type(tmp_path):
         ({"model.name": "ATEM2"}, "Did you mean atem?"),
         ({"train.epochs": "0"}, "train.epochs cannot be '0'. Input should be greater than or equal to 1"),
         ({"train.learning_rate": "nan"}, "train.learning_rate cannot be 'nan'"),
+        ({"train.epochs": True}, "train.epochs cannot be true"),
         ({"score.per": "shop"}, "'user' or 'item'"),
         ({"model.dim": "wide"}, "model.dim cannot be 'wide'"),
         ({"model.decay": 1}, "model.decay is not a setting of atem"),
@@ -36,8 +37,29 @@ def test_a_wrong_setting_is_named_with_its_cure(given, message):
     assert message in str(error.value)
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_any_line_ending_gives_the_same_settings(tmp_path, newline):
+    (tmp_path / "job.toml").write_text('# Ours\n[job]\nout = "café"\n[train]\nepochs = "3"', newline=newline)
+    config = Config.read(str(tmp_path / "job.toml"))
+    assert (config.job.out, config.train.epochs) == ("café", 3)
+
+
 @pytest.mark.parametrize(
-    ("content", "message"), [(None, "Cannot read"), (b"[train\n", "line 1"), ("a=1".encode("utf-16"), "UTF-8")]
+    ("content", "message"),
+    [
+        (None, "Cannot read"),
+        (b"[train\n", "line 1"),
+        ("a=1".encode("utf-16"), "UTF-8"),
+        pytest.param(b"item,basket\n" * 100_000, "longer than 1,000,000", id="a log"),
+        ("[train]\nseed =\xa01".encode(), r"line 2.*xa01.*no-break space"),
+        (b"```toml\n[train]\n```", "Markdown fence"),
+        ("out = \u201cruns\u201d".encode(), "straight quotes"),
+        (b"out = runs", "straight quotes"),
+        (rb'out = "C:\Users\shop"', "single quotes"),
+        (b"keep_seen = True", "lower case"),
+        (b"learning_rate = 0,05", "decimal point"),
+        (b"epochs: 3", "key = value"),
+    ],
 )
 def test_an_unreadable_config_file_is_named(tmp_path, content, message):
     if content:
