@@ -8,25 +8,31 @@ from distrec._data.atem_protocol import cut_as_in_paper
 from distrec._data.events import tidy_events
 from distrec._data.intake import take_in
 from distrec._data.items import code_items
+from distrec._data.limits import check_catalog, check_groups
 from distrec._data.log import Log
 from distrec._data.prepared import ALL_ITEMS, TRAIN_ITEMS
 from distrec._data.settings import DataSettings
 from distrec._data.sharding import write_shards
 from distrec._data.slices import Cuts
 from distrec._data.spread import Spread
+from distrec._data.window import last_days
 from distrec._errors import InputError
-from distrec._schema import BASKET, BASKETS, ITEM, TIME, TRAIN, USER
+from distrec._schema import BASKET, BASKETS, ITEM, TEST, TIME, TRAIN, USER
 from distrec._shards import Windows
 from distrec._stage import Draft
 
 
 def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, spread: Spread) -> None:
     """Write the stage's files into `draft`, and what was read, dropped and cut into its details."""
-    _check_protocol(log, unit, settings)
+    _check_settings(log, unit, settings)
     # Where the log lacks the unit's own key the other serves: a user as one basket, or a session as a history.
     key = next(role for role in ((BASKET, USER) if unit == BASKETS else (USER, BASKET)) if role in log.schema)
     intake = take_in(log, key, settings, spread)
+    check_groups(intake.spills)
     events = tidy_events(intake, key, unit, settings, log.schema[ITEM], draft, spread)
+    check_catalog(len(events.ids), settings.max_items)  # each lane has checked only its own
+    if settings.window_days:
+        events = last_days(events, settings.window_days, intake.dropped, spread)
     if settings.follows_atem:
         events, cuts = cut_as_in_paper(events, intake, settings, spread)
         settings = replace(settings, min_count=1)  # filtering again would leave new single-item baskets
@@ -55,18 +61,20 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, sp
         windows=windows and asdict(windows),
         items={"train": len(items.train), "all": len(items.full)},
         cut_by="time" if events.cut_by_time else "hash",
+        test_cut=cuts.firsts.get(TEST),
         last_time=printable(cuts.last_time),
         slices={name: {"from": firsts.get(name)} | asdict(summary) for name, summary in slices.items()},
     )
 
 
-def _check_protocol(log: Log, unit: str, settings: DataSettings) -> None:
+def _check_settings(log: Log, unit: str, settings: DataSettings) -> None:
     if settings.follows_mdn and unit == BASKETS:
         raise InputError("data.protocol = mdn-paper cuts histories, not baskets. Add --model mdn, or remove it.")
     if settings.follows_atem and unit != BASKETS:
         raise InputError("data.protocol = atem-paper cuts baskets, not histories. Add --model atem, or remove it.")
-    if settings.follows_atem and log.schema.get(TIME) != pl.Datetime:
+    if (settings.follows_atem or settings.window_days) and log.schema.get(TIME) != pl.Datetime:
+        setting = "data.protocol = atem-paper" if settings.follows_atem else "data.window_days"
         raise InputError(
-            "data.protocol = atem-paper tests on the last 30 days, but the log has no dates. Name a column of dates "
-            "with --time-col, give numbers a --time-format (%s for seconds since 1970), or remove the protocol."
+            f"{setting} counts days, but the log has no dates. Name a column of dates with --time-col, "
+            "give numbers a --time-format (%s for seconds since 1970), or remove that setting."
         )

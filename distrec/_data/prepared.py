@@ -55,3 +55,20 @@ class Prepared:
     def user_queries(self) -> list[Location]:
         """Query files that hold every user's history; none when the log has no users."""
         return [self.manifest.file(name) for name in self.manifest.names(USERS_PREFIX)]
+
+    def with_later_test(self, other: Self) -> Self | None:
+        """The log whose test slice neither log's train slice reaches into; None where that cannot be told.
+
+        A test slice is every row from some time and hash on. So the one that begins later lies past both cuts.
+        """
+        ours, theirs = (log.manifest.content.get("test_cut") for log in (self, other))
+        if not (ours and theirs) or self._order() != other._order():
+            return None
+        return self if ours >= theirs else other
+
+    def _order(self) -> tuple[object, ...]:
+        """What rows were ordered by before they were cut."""
+        manifest = self.manifest
+        if manifest["cut_by"] == "time":
+            return ("numbers" if manifest["last_time"].lstrip("-").isdigit() else "dates",)
+        return manifest["settings"]["data"]["protocol"], self.unit

@@ -16,6 +16,8 @@ class DataSettings:
     max_history: int = setting(
         5000, "A longer history trains on only this many of its latest events.", ge=2, le=100_000
     )
+    max_items: int = setting(50_000_000, "A log with more different items is refused.", ge=2, le=1_000_000_000)
+    window_days: int | None = setting(None, "Learn from only the log's last so many days.", ge=1, le=36_500)
     events: str | int | list[str | int] | None = setting(None, "Keep only these event types, as in `click,buy`.")
     min_rating: float | None = setting(None, "Keep only rows with at least this rating.", allow_inf_nan=False)
     future: int = setting(2, "How many events after a history's window are predicted.", ge=1, le=100)
@@ -32,6 +34,8 @@ class DataSettings:
     shard_rows: int = setting(2_000_000, "Rows of the log that are grouped at once, and so rows in a shard.", ge=1)
 
     def __post_init__(self) -> None:
+        if self.window_days and self.protocol != "time":
+            raise InputError(f"data.protocol = {self.protocol} chooses its own rows. Remove it, or data.window_days.")
         if self.follows_mdn and self.future >= self.last_events:
             raise InputError("data.future must be less than data.last_events, or no history is left to read.")
 

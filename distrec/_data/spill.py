@@ -43,6 +43,12 @@ class Partition:
 
     pieces: list[tuple[Location, int, int]]  # a file, its first row and the row after its last
 
+    @classmethod
+    def of(cls, spills: Sequence[Spill], low: int, high: int) -> Self:
+        """The buckets from `low` up to `high`."""
+        spans = [(spill.file, int(spill.bounds[low]), int(spill.bounds[high])) for spill in spills]
+        return cls([(file, start, stop) for file, start, stop in spans if start < stop])
+
     def read(self) -> pl.DataFrame:
         batches = []
         for file, start, stop in self.pieces:
@@ -56,12 +62,8 @@ class Partition:
 def partitions(spills: Sequence[Spill], rows: int) -> list[Partition]:
     """Of about `rows` rows each, and never of none, in rising ranges of the hash."""
     count = min(-(-sum(int(spill.bounds[-1]) for spill in spills) // rows), _BUCKETS)
-    found = []
-    for low, high in pairwise(index * _BUCKETS // max(count, 1) for index in range(count + 1)):
-        spans = [(spill.file, int(spill.bounds[low]), int(spill.bounds[high])) for spill in spills]
-        if pieces := [(file, start, stop) for file, start, stop in spans if start < stop]:
-            found.append(Partition(pieces))
-    return found
+    bounds = pairwise(index * _BUCKETS // max(count, 1) for index in range(count + 1))
+    return [partition for low, high in bounds if (partition := Partition.of(spills, low, high)).pieces]
 
 
 @njit(cache=True, nogil=True)

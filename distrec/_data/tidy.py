@@ -9,6 +9,7 @@ import polars as pl
 
 from distrec._data.groups import Groups
 from distrec._data.hashing import HASH, run_offsets, stable_hash
+from distrec._data.limits import check_catalog
 from distrec._data.numbering import Numbers
 from distrec._data.ordering import is_first_delivery, is_first_within, times_of
 from distrec._data.settings import DataSettings
@@ -20,7 +21,7 @@ def tidy_baskets(
     rows: pl.DataFrame, key: str, numbers: Numbers, settings: DataSettings, dropped: Counter[str]
 ) -> Groups:
     """Distinct items, capped in number. Every row takes its basket's last time, so no basket straddles a cut."""
-    groups = _grouped(rows, key, numbers)
+    groups = _grouped(rows, key, numbers, settings.max_items)
     is_distinct = is_first_within(groups.items.offsets, numbers)
     baskets = keep_rows(groups, is_distinct, "repeat an item within a basket", dropped)
     fits = np.ones(baskets.rows, dtype=bool)
@@ -34,7 +35,7 @@ def tidy_histories(
     rows: pl.DataFrame, key: str, numbers: Numbers, settings: DataSettings, dropped: Counter[str]
 ) -> Groups:
     """The latest events, repeats of an item included."""
-    groups = _grouped(rows, key, numbers)
+    groups = _grouped(rows, key, numbers, settings.max_items)
     if TIME in rows:
         is_first = is_first_delivery(groups.items.offsets, groups.times, lambda: numbers)
         groups = keep_rows(groups, is_first, "repeat an earlier row's item and time", dropped)
@@ -55,8 +56,9 @@ def keep_rows(groups: Groups, mask: Mask, reason: str, dropped: Counter[str]) ->
     return kept
 
 
-def _grouped(rows: pl.DataFrame, key: str, numbers: Numbers) -> Groups:
-    """From rows that are in order, and their items' numbers."""
+def _grouped(rows: pl.DataFrame, key: str, numbers: Numbers, most_items: int) -> Groups:
+    """From rows that are in order, and their items' numbers, which count on from one partition to the next."""
+    check_catalog(int(numbers.max()) + 1, most_items)
     offsets = run_offsets(rows[key])
     times = times_of(rows) if TIME in rows else np.arange(len(rows))
     return Groups(Ragged(cast(Ints, numbers), offsets), times, rows[HASH].to_numpy()[offsets[:-1]])
