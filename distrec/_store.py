@@ -5,15 +5,24 @@ disk replaces by a rename and an object store by an upload. So readers see the o
 """
 
 import re
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from typing import Self
 
+from pyarrow import fs
+
 from distrec._errors import InputError
+from distrec._schema import EVALUATED, FINAL, LISTS, METRICS, PREPARED, REPORT, VECTORS
+from distrec._stage import MANIFEST, Manifest, fingerprint, locked
 from distrec._storage import Location
 
 POINTER, VERSIONS = "live.json", "versions"
 _KIND, _FORMAT_VERSION = "store", 1
 _VERSION_PATH = re.compile(rf"{VERSIONS}/\d{{8}}T\d{{6}}Z-[0-9a-f]{{8}}")
+_KIND_OF_STAGE = {PREPARED: "prepared", VECTORS: "vectors", EVALUATED: "model", FINAL: "model", LISTS: "lists"}
 
 
 def live_run(location: Location) -> Location:
@@ -23,10 +32,41 @@ def live_run(location: Location) -> Location:
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """A run's finished stages at one moment."""
+
+    folder: Location
+    stages: dict[str, Manifest]
+
+    @classmethod
+    def of(cls, folder: Location) -> Self:
+        found = {name: Manifest.find(folder / name, kind) for name, kind in _KIND_OF_STAGE.items()}
+        return cls(folder, {name: manifest for name, manifest in found.items() if manifest})
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint({name: manifest.fingerprint for name, manifest in self.stages.items()})
+
+    def copy_to(self, target: Location) -> None:
+        for stage, manifest in self.stages.items():
+            manifest.verify()
+            copy = Manifest(target / stage, manifest.content)
+            if target.is_local:
+                target.filesystem.create_dir(copy.folder.path)
+            for path in manifest.paths():
+                _copy(manifest.folder / path, copy.folder / path)
+            copy.verify()
+            (copy.folder / MANIFEST).write_json(manifest.content)
+        for name in (METRICS, REPORT):
+            if (self.folder / name).exists():
+                _copy(self.folder / name, target / name)
+
+
+@dataclass(frozen=True)
 class Version:
     path: str  # inside the store
     run: str  # that it is a copy of
-    fingerprint: str  # of its model and lists
+    fingerprint: str  # of that run's stages
 
 
 @dataclass(frozen=True)
@@ -63,6 +103,51 @@ class Store:
     def folder_of(self, version: Version) -> Location:
         return self.folder / version.path
 
-    def point_to(self, history: tuple[Version, ...]) -> None:
+    def add(self, run: Snapshot, keep: int) -> Version:
+        """Make a copy of the run live, with no gate, and remove all but the latest `keep` versions."""
+        path = f"{VERSIONS}/{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
+        version = Version(path, str(run.folder), run.fingerprint)
+        history = (version, *self.history)[:keep]
+        with self._held() as confirm:
+            try:
+                run.copy_to(self.folder_of(version))
+                confirm()
+            except BaseException:
+                with suppress(OSError):  # the next publish removes what is left
+                    self.folder_of(version).remove()
+                raise
+            self._point_to(history)
+            self._remove_all_but(history)
+        return version
+
+    def roll_back(self) -> Version:
+        """Make the live version's predecessor live. No file is removed, since readers may be using it."""
+        if not self.history:
+            raise InputError(f"{self.folder} is not a store: it has no {POINTER}. Give the folder that --to named.")
+        if len(self.history) == 1:
+            raise InputError(f"{self.folder} has no version before its live one. Publish another run to replace it.")
+        with self._held():
+            self._point_to(self.history[1:])
+        return self.history[1]
+
+    @contextmanager
+    def _held(self) -> Iterator[Callable[[], None]]:
+        """Locked, and still as it was read: a run was judged against the version that was live then."""
+        with locked(self.folder) as confirm:
+            if self.open(self.folder).history != self.history:
+                raise InputError(f"Another job has just changed what is live in {self.folder}. Run this command again.")
+            yield confirm
+
+    def _point_to(self, history: tuple[Version, ...]) -> None:
         header = {"kind": _KIND, "format_version": _FORMAT_VERSION, "live": history[0].path}
         (self.folder / POINTER).write_json(header | {"history": [asdict(version) for version in history]})
+
+    def _remove_all_but(self, history: tuple[Version, ...]) -> None:
+        """Old versions go, with those that were rolled back and those that a killed job left unfinished."""
+        there = {f"{VERSIONS}/{info.base_name}" for info in (self.folder / VERSIONS).children()}
+        for path in filter(_VERSION_PATH.fullmatch, there - {version.path for version in history}):
+            (self.folder / path).remove()
+
+
+def _copy(source: Location, target: Location) -> None:
+    fs.copy_files(source.path, target.path, source.filesystem, target.filesystem)

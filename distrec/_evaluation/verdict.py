@@ -17,6 +17,7 @@ class Verdict(NamedTuple):
     standing: Standing
     sentence: str
     best_baseline: str | None = None
+    above_popularity: bool = False
 
 
 NO_CASES = Verdict(
@@ -53,7 +54,7 @@ def verdict(
         sentence += ", and not clearly above popularity"
     elif POPULAR not in (model, best) and values[POPULAR]:
         sentence += f", and {values[model] / values[POPULAR]:.2f} times popularity's"
-    return Verdict(standing, f"{sentence}.", best)
+    return Verdict(standing, f"{sentence}.", best, model in above)
 
 
 def standing_of(difference: Estimate) -> Standing:

@@ -1,0 +1,68 @@
+"""What a run must show before it replaces the live one."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from distrec._evaluation.bootstrap import Estimate
+from distrec._evaluation.settings import POPULAR
+from distrec._evaluation.verdict import RELATIONS, describe, standing_of
+from distrec._schema import setting
+
+CheckName = Literal["popularity", "baselines", "volume", "live"]
+
+
+@dataclass(frozen=True)
+class PublishSettings:
+    to: str | None = setting(None, "The store's folder or URI.", min_length=1)
+    keep: int = setting(7, "Versions that the store keeps, and run folders that `nightly` keeps.", ge=2)
+    min_volume: float = setting(0.5, "The least share of the live version's rows, and of its lists.", ge=0, le=1)
+    waive: CheckName | list[CheckName] | None = setting(
+        None, "Checks that may fail: `popularity`, `baselines`, `volume` or `live`."
+    )
+
+    @property
+    def waived(self) -> list[CheckName]:
+        return [self.waive] if isinstance(self.waive, str) else self.waive or []
+
+
+class Check(NamedTuple):
+    name: CheckName
+    passed: bool
+    sentence: str
+
+
+def against_popularity(results: dict[str, Any]) -> Check:
+    """`results` are metrics.json's. Being ahead by luck does not count, as a model of noise is so half the time."""
+    if results["standing"] == "unknown":
+        return Check("popularity", False, results["verdict"])
+    model, metric, above = results["model"], results["headline"], results["above_popularity"]
+    ours, theirs = (results["metrics"][name][metric] for name in (model, POPULAR))
+    relation = "is above" if above else "is not clearly above"
+    return Check("popularity", above, f"{model} {relation} popularity: {metric} {ours:.4f} against {theirs:.4f}.")
+
+
+def against_baselines(results: dict[str, Any]) -> Check:
+    if (best := results["best_baseline"]) is None:
+        return Check("baselines", True, "No baseline was measured.")
+    model, metric = results["model"], results["headline"]
+    ours, difference = results["metrics"][model][metric], Estimate(**results["difference"][metric])
+    return _not_behind("baselines", model, f"the best baseline, {best}", metric, ours, difference)
+
+
+def against_live(model: str, metric: str, ours: float, difference: Estimate, cases: int) -> Check:
+    rival = f"the live model, on {cases:,} cases that neither has seen"
+    return _not_behind("live", model, rival, metric, ours, difference)
+
+
+def of_volume(ours: dict[str, int], live: dict[str, int], least_share: float) -> Check:
+    """Both hold counts, by the name of what was counted."""
+    passed = all(ours[what] >= least_share * count for what, count in live.items())
+    counts = ", and ".join(f"{ours[what]:,} {what} against {count:,}" for what, count in live.items())
+    rule = "" if passed else f" That is less than {least_share:.0%} (publish.min_volume)."
+    return Check("volume", passed, f"The run has {counts} in the live version.{rule}")
+
+
+def _not_behind(name: CheckName, model: str, rival: str, metric: str, ours: float, difference: Estimate) -> Check:
+    standing = standing_of(difference)
+    both = f"{metric} {ours:.4f} against {abs(ours - difference.value):.4f}"
+    return Check(name, standing != "behind", f"{model} {RELATIONS[standing]} {rival}: {both} ({describe(difference)}).")

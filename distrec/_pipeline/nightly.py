@@ -1,0 +1,46 @@
+"""`nightly`: a dated run that starts from the live model and, if it passes the gate, replaces it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import date
+
+from distrec._config import Config
+from distrec._console import Console
+from distrec._errors import InputError
+from distrec._pipeline.publish import open_store, publish
+from distrec._pipeline.run import Run, open_run
+from distrec._schema import RUN_ENTRIES
+from distrec._storage import Location
+from distrec._store import Store
+
+_DATED = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def nightly(day: date, config: Config, console: Console, whole_job: Callable[[Run, list[str]], None]) -> None:
+    if not config.job.log_list or config.job.out is None:
+        raise InputError("nightly needs job.logs, and job.out for its runs' folders. See jobs/nightly.toml.")
+    store, folder = open_store(config.publish), Location.parse(config.job.out) / day.isoformat()
+    if not store.live and config.train.warm_start and str(Location.parse(config.train.warm_start)) == str(store.folder):
+        console.say(f"Nothing is live in {store.folder} yet, so this night starts cold.")
+        config = replace(config, train=replace(config.train, warm_start=None))
+    # Published versions are copies, so a second try on a mended log may replace the first try's files.
+    with open_run(folder, config, console, overwrite=True) as run:
+        _remove_old_runs(run, store)  # first, so that nights which keep failing cannot fill the disk
+        whole_job(run, config.job.log_list)
+        publish(run)
+
+
+def _remove_old_runs(run: Run, store: Store) -> None:
+    runs, spared = run.folder.parent, {version.run for version in store.history[:2]}
+    others = [info.base_name for info in runs.children() if _DATED.fullmatch(info.base_name) and not info.is_file]
+    others = [name for name in others if name != run.folder.name]
+    for folder in (runs / name for name in others[: 1 - run.config.publish.keep]):
+        if str(folder) in spared:
+            continue
+        entries = (info.base_name for info in folder.children())
+        if stranger := next((name for name in entries if name not in RUN_ENTRIES and name[0] != "."), None):
+            run.console.say(f"Kept the old run {folder}, since distrec did not write its {stranger}.")
+        else:
+            folder.remove()
+            run.console.say(f"Removed the old run {folder}.")
