@@ -26,25 +26,27 @@ class Eligible:
     """The codes of the items that may be recommended, in rising order."""
 
     codes: Ints
-    unknown_ids: int = 0  # in the allow and deny lists
+    unknown_ids: tuple[str, ...] = ()  # in the allow and deny lists
 
     @classmethod
     def among(cls, vocabulary: Vocabulary, allow: pl.Series | None, deny: pl.Series | None) -> "Eligible":
         if allow is not None and allow.is_empty():
             raise InputError("The allow list is empty. List the items to allow, or leave it out to allow all.")
         mask = np.full(len(vocabulary), allow is None)
-        unknown = 0
+        unknown: list[str] = []
         for ids, verdict in ((allow, True), (deny, False)):
             if ids is not None:
-                codes = vocabulary.encode(ids.unique())
+                text = ids.drop_nulls().unique(maintain_order=True).cast(pl.String)
+                codes = vocabulary.encode(text)  # as written first, since a log's ids may be padded
+                codes = np.where(codes == UNKNOWN, vocabulary.encode(text.str.strip_chars()), codes)
                 mask[codes[codes != UNKNOWN]] = verdict
-                unknown += int((codes == UNKNOWN).sum())
+                unknown += text.filter(codes == UNKNOWN).to_list()
         if not mask.any():
             raise InputError(
                 "The allow and deny lists leave no item that the model knows. "
                 f"Check that their ids are written as in the log, such as {vocabulary.ids[0]!r}."
             )
-        return cls(mask.nonzero()[0], unknown)
+        return cls(mask.nonzero()[0], tuple(unknown))
 
     def list_length(self, k: int) -> int:
         length = min(k, len(self.codes))
@@ -82,15 +84,13 @@ class Lister:
 
     def lists(self, queries: pl.DataFrame, k: int, keep_seen: bool, recent: int | None = None) -> pl.DataFrame:
         """The output table for a frame of QUERY and ITEMS. The model reads at most the `recent` latest items."""
-        asked = self._encode(queries[ITEMS])
-        known = seen = asked.keep(asked.values != UNKNOWN)
+        known = seen = known_codes(self._vocabulary, queries[ITEMS])
         if keep_seen:
             seen = Ragged.empty(len(known))
         elif SEEN in queries and queries[SEEN].list.len().sum():
-            seen = self._encode(queries.select(pl.concat_list(ITEMS, SEEN)).to_series())
-            seen = seen.keep(seen.values != UNKNOWN)
+            seen = known.followed_by(known_codes(self._vocabulary, queries[SEEN]))
         found, from_model = self.top_k(known if recent is None else known.last(recent), k, seen)
-        self.tally.update(queries=len(queries), unknown_items=len(asked.values) - len(known.values))
+        self.tally.update(queries=len(queries), unknown_items=int(queries[ITEMS].list.len().sum()) - len(known.values))
         rows, ranks = (found.items != MISSING).nonzero()
         return pl.DataFrame(
             {
@@ -130,5 +130,8 @@ class Lister:
     def _popular(self) -> Popular:
         return Popular(self._vocabulary.counts[self._eligible.codes])
 
-    def _encode(self, lists: pl.Series) -> Ragged:
-        return Ragged.from_lengths(self._vocabulary.encode(lists.explode()), lists.list.len().to_numpy())
+
+def known_codes(vocabulary: Vocabulary, lists: pl.Series) -> Ragged:
+    """From lists of ids, less those that the vocabulary lacks."""
+    codes = Ragged.from_lengths(vocabulary.encode(lists.explode()), lists.list.len().to_numpy())
+    return codes.keep(codes.values != UNKNOWN)

@@ -14,7 +14,7 @@ from distrec._reranker import check_novelty
 from distrec._schema import FINAL
 from distrec._scoring.inputs import ScoreInputs
 from distrec._scoring.parts import parts_of
-from distrec._scoring.scorer import Scorer, ScoringJob
+from distrec._scoring.scorer import Scorer, ScoringJob, part_name
 from distrec._scoring.settings import ScoreSettings
 from distrec._scoring.tuning import Tuning, tune
 from distrec._stage import Manifest, Stage, fingerprint
@@ -22,7 +22,7 @@ from distrec._storage import Location
 from distrec._vocabulary import Vocabulary
 
 KIND = "lists"
-_COUNTS = ("queries", "rows", "popular", "unknown_items")
+_COUNTS = ("queries", "rows", "popular", "unknown_items", "unknown_filter_ids", "new_items")
 _WAYS = ("proved", "approximate", "scanned")  # in which the model's lists were found
 
 
@@ -31,8 +31,8 @@ def score(run: Run, out: Location) -> None:
     inputs = ScoreInputs.open(settings, _log_settings(run, bundle), run.config.vectors.file, run.scratch)
     check_novelty(settings.novelty, bundle["model"])
     loaded = Bundle.load(bundle)
-    new_items = loaded.new_among(inputs.vectors.read()) if inputs.vectors else None
-    loaded = loaded.with_items(new_items)
+    if inputs.vectors:
+        loaded = loaded.with_items(loaded.new_among(inputs.vectors.read()))
     vocabulary = loaded.vocabulary
     eligible, per = _choose(settings, inputs, vocabulary, bundle["has_users"])
     choices = asdict(replace(settings, queries=None, allow=None, deny=None)) | {"per": per}
@@ -40,23 +40,24 @@ def score(run: Run, out: Location) -> None:
     if stage.finished(run.overwrite):
         run.console.say(f"Already scored: {out}", style="bold")
         return
-    with stage.writing() as draft:
+    is_mapped = bundle.folder.is_local and len(vocabulary) == bundle["items"]
+    recent_items = settings.recent_items if per == "user" else None
+    with stage.writing(resumable=True) as draft:
         if per == "user":
-            files, scratch_files = run.prepared_for(bundle).user_queries(), []
+            files = run.prepared_for(bundle).user_queries()
         else:  # the draft is the one place that every node is known to reach
             frames = queries_in(inputs.queries, run.scratch) if inputs.queries else single_items(vocabulary.ids)
-            files = scratch_files = write_queries(frames, draft, "queries-")
-        recent_items = settings.recent_items if per == "user" else None
-        job = ScoringJob(bundle, new_items, eligible, settings, recent_items, parts_of(files), draft)
+            files = write_queries(frames, draft, "queries-")
+        job = ScoringJob(bundle if is_mapped else loaded, eligible, settings, recent_items, parts_of(files), draft)
         tally, tuning = _on_ray(run, job, loaded, per)
-        for file in scratch_files:
-            file.remove()
-        counts = {name: tally[name] for name in _COUNTS} | {"unknown_filter_ids": eligible.unknown_ids}
-        counts["new_items"] = len(vocabulary) - bundle["items"]
+        for name in set(draft.names()) - {part_name(part) for part in range(len(job.parts))}:
+            draft.file(name).remove()
+        tally.update(unknown_filter_ids=len(eligible.unknown_ids), new_items=len(vocabulary) - bundle["items"])
+        counts = {name: tally[name] for name in _COUNTS}
         shares = {way: tally[way] / max(1, tally["queries"] - tally["popular"]) for way in _WAYS}
         index = {"kind": tuning.kind} | asdict(tuning)
         draft.details.update(model=bundle.fingerprint, settings=choices, counts=counts, index=index, retrieval=shares)
-    _summarise(run, counts, out)
+    _summarise(run, tally, eligible, out)
 
 
 def check_before_training(run: Run, inputs: ScoreInputs, prepared: Prepared, out: Location) -> None:
@@ -104,13 +105,15 @@ def _on_ray(run: Run, job: ScoringJob, bundle: Bundle, per: str) -> tuple[Counte
     return sum(map_parts(Scorer, replace(job, probes=tuning.probes), len(job.parts), workers), Counter()), tuning
 
 
-def _summarise(run: Run, counts: dict[str, int], out: Location) -> None:
+def _summarise(run: Run, counts: Counter[str], eligible: Eligible, out: Location) -> None:
     run.console.say(f"  Wrote {counts['rows']:,} rows for {counts['queries']:,} queries to {out}.")
+    examples = ", ".join(map(repr, eligible.unknown_ids[:3]))
     for name, remark in (
+        ("kept_queries", "of these queries had their lists from an earlier try"),
         ("new_items", "new items joined the catalog by their vectors"),
         ("unknown_items", "items in the queries are unknown to the model, and were skipped"),
         ("popular", "queries have no known item, and got the popular items"),
-        ("unknown_filter_ids", "ids in the allow and deny lists are unknown to the model"),
+        ("unknown_filter_ids", f"ids in the allow and deny lists are unknown to the model, such as {examples}"),
     ):
         if counts[name]:
             run.console.say(f"  {counts[name]:,} {remark}.")

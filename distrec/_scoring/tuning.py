@@ -40,12 +40,8 @@ def tune(job: ScoringJob, bundle: Bundle, use_gpu: bool) -> Tuning:
         return Tuning()
     sample = sample_of(job.parts, min(max(queries // _QUERIES_A_SAMPLED, _LEAST_SAMPLE), _MOST_SAMPLE))
     lister = Lister(bundle, job.eligible, "ann", novelty=settings.novelty)
-    return tune_on(
-        lister,
-        lambda: lister.lists(sample, settings.k, settings.keep_seen, job.recent_items),
-        settings.recall,
-        _MOST_AUTO_SHARE if settings.index == "auto" else 1,
-    )
+    most_share = _MOST_AUTO_SHARE if settings.index == "auto" else 1
+    return tune_on(lister, lambda: job.lists(lister, sample), settings.recall, most_share)
 
 
 def tune_on(lister: Lister, lists: Callable[[], pl.DataFrame], target: float, most_share: float = 1) -> Tuning:

@@ -76,7 +76,7 @@ def test_more_workers_than_the_cluster_has_ends_after_a_bounded_wait(cli, ray_ad
     message = cli("score", planted_run, "--out", tmp_path / "lists", *options, status=2).stderr
     assert "5 CPU workers" in message
     assert "3 CPUs" in message
-    assert list(tmp_path.iterdir()) == []
+    assert not (tmp_path / "lists").exists()
 
 
 def test_a_history_log_is_prepared_trained_on_two_workers_and_scored_with_new_items(
