@@ -9,8 +9,10 @@ import polars as pl
 
 from distrec._bundle import Bundle
 from distrec._errors import InputError
-from distrec._lister import Eligible, Lister
-from distrec._schema import ITEM, ITEMS, QUERY, RANK
+from distrec._lister import Eligible, Lister, known_codes
+from distrec._models.base import VectorModel
+from distrec._ragged import Ragged
+from distrec._schema import ITEM, ITEMS, QUERY, RANK, VECTOR
 from distrec._vocabulary import UNKNOWN
 
 Ids = Iterable[str | int]
@@ -44,8 +46,7 @@ class Recommender:
         """
         if isinstance(k, bool) or not isinstance(k, Integral):
             raise InputError(f"k must be a whole number, not {k!r}.")
-        lists = pl.Series(ITEMS, [_as_text(query, "A query") for query in queries], dtype=pl.List(pl.String))
-        frame = lists.to_frame().with_columns(pl.int_range(pl.len()).alias(QUERY))
+        frame = _as_lists(queries).to_frame().with_columns(pl.int_range(pl.len()).alias(QUERY))
         if allow is None and deny is None and novelty == 0:
             return self._lister.lists(frame, k, keep_seen)
         allowed, denied = (
@@ -66,8 +67,7 @@ class Recommender:
         """
         vocabulary = self._bundle.vocabulary
         query = _as_text(items, "A query")
-        context = vocabulary.encode(pl.Series(query, dtype=pl.String))
-        context = context[context != UNKNOWN]
+        context = known_codes(vocabulary, _as_lists([query])).values
         listed = self.recommend([query], k, keep_seen=keep_seen).filter(len(context) > 0)
         codes = vocabulary.encode(listed[ITEM])
         if not len(context):  # with nothing listed, any context gives the right columns and no rows
@@ -84,6 +84,24 @@ class Recommender:
         table = table.with_columns(column.gather(reasons["position"]) for column in order)
         return table.sort(RANK, "weight", descending=[False, True], maintain_order=True)
 
+    def query_vectors(self, queries: Iterable[Ids]) -> pl.DataFrame:
+        """What to search a vector database with, once it holds `distrec export-vectors RUN --for-search`.
+
+        The columns are `query` (its position in `queries`), `vector` and `offset`. An item's score, before any second
+        stage, is the logsumexp over a query's rows of `vector · item vector + offset`. A query with no known id has
+        no rows.
+        """
+        model = self._bundle.model
+        if not isinstance(model, VectorModel):
+            raise InputError(f"{self._bundle.name} has no vectors. Train a model that has, such as atem or mdn.")
+        contexts = known_codes(self._bundle.vocabulary, _as_lists(queries))
+        readable = contexts.lengths.nonzero()[0]
+        # With nothing to read, any context gives the right columns.
+        asked = model.queries(contexts.take(readable) if len(readable) else Ragged.from_lists([[0]]))[: len(readable)]
+        used = asked.offsets.isfinite().numpy()
+        vectors, offsets = asked.vectors.numpy()[used], asked.offsets.numpy()[used]
+        return pl.DataFrame({QUERY: readable[used.nonzero()[0]], VECTOR: vectors, "offset": offsets})
+
     def _unknown(self, ids: list[str]) -> list[str]:
         codes = self._bundle.vocabulary.encode(pl.Series(ids, dtype=pl.String))
         return [id_ for id_, code in zip(ids, codes, strict=True) if code == UNKNOWN]
@@ -91,6 +109,10 @@ class Recommender:
     @cached_property
     def _lister(self) -> Lister:
         return Lister(self._bundle)
+
+
+def _as_lists(queries: Iterable[Ids]) -> pl.Series:
+    return pl.Series(ITEMS, [_as_text(query, "A query") for query in queries], dtype=pl.List(pl.String))
 
 
 def _as_text(ids: Ids, what: str) -> list[str]:
