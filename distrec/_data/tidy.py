@@ -24,9 +24,7 @@ def tidy_baskets(
     groups = _grouped(rows, key, numbers, settings.max_items)
     is_distinct = is_first_within(groups.items.offsets, numbers)
     baskets = keep_rows(groups, is_distinct, "repeat an item within a basket", dropped)
-    fits = np.ones(baskets.rows, dtype=bool)
-    if baskets.items.lengths.max() > settings.max_basket:
-        fits = _within_cap(baskets, rows[ITEM].filter(is_distinct), settings.max_basket)
+    fits = _within_cap(baskets, rows[ITEM], is_distinct, settings.max_basket)
     baskets = keep_rows(baskets, fits, f"go past {settings.max_basket:,} items in a basket (data.max_basket)", dropped)
     return replace(baskets, times=baskets.for_each_row(baskets.last_times))
 
@@ -35,19 +33,15 @@ def tidy_histories(
     rows: pl.DataFrame, key: str, numbers: Numbers, settings: DataSettings, dropped: Counter[str]
 ) -> Groups:
     """The latest events, repeats of an item included."""
-    groups = _grouped(rows, key, numbers, settings.max_items)
+    groups, is_first = _grouped(rows, key, numbers, settings.max_items), np.ones(len(rows), dtype=bool)
     if TIME in rows:
         is_first = is_first_delivery(groups.items.offsets, groups.times, lambda: numbers)
         groups = keep_rows(groups, is_first, "repeat an earlier row's item and time", dropped)
-    most, setting = settings.max_history, "data.max_history"
     if settings.follows_mdn:
-        most, setting = settings.last_events, "data.last_events"
-        is_long = groups.for_each_row(groups.items.lengths >= most)
-        groups = keep_rows(groups, is_long, f"belong to a history of fewer than {most:,} events ({setting})", dropped)
-    longer = np.flatnonzero(groups.items.lengths > most)
-    is_late = np.ones(groups.rows, dtype=bool)
-    is_late[Ragged.ranges(groups.items.offsets[longer], groups.items.lengths[longer] - most).values] = False
-    return keep_rows(groups, is_late, f"come before a history's last {most:,} events ({setting})", dropped)
+        return _last_events(groups, settings.last_events, dropped)
+    is_late = _within_cap(groups, rows[ITEM], is_first, settings.max_history)
+    reason = f"come before a history's last {settings.max_history:,} events (data.max_history)"
+    return keep_rows(groups, is_late, reason, dropped)
 
 
 def keep_rows(groups: Groups, mask: Mask, reason: str, dropped: Counter[str]) -> Groups:
@@ -64,13 +58,23 @@ def _grouped(rows: pl.DataFrame, key: str, numbers: Numbers, most_items: int) ->
     return Groups(Ragged(cast(Ints, numbers), offsets), times, rows[HASH].to_numpy()[offsets[:-1]])
 
 
-def _within_cap(baskets: Groups, ids: pl.Series, most: int) -> Mask:
-    large = np.flatnonzero(baskets.items.lengths > most)
-    rows = Ragged.ranges(baskets.items.offsets[large], baskets.items.lengths[large])
-    items = ids.gather(rows.values)
-    # Among items of one instant the hash chooses, so that the file's row order cannot.
-    ranks = pl.DataFrame({TIME: baskets.times[rows.values], "tie": stable_hash(items), ITEM: items})
-    ranked = ranks.with_columns(basket=-rows.rows, row=rows.values).sort("basket", *ranks.columns, descending=True)
-    fits = np.ones(baskets.rows, dtype=bool)
-    fits[ranked["row"].to_numpy()[rows.positions >= most]] = False
+def _last_events(histories: Groups, count: int, dropped: Counter[str]) -> Groups:
+    """The MDN paper's protocol. Its cases follow the file's order where times tie, and so does this."""
+    is_long = histories.for_each_row(histories.items.lengths >= count)
+    reason = f"belong to a history of fewer than {count:,} events (data.last_events)"
+    histories = keep_rows(histories, is_long, reason, dropped)
+    is_late = histories.items.positions >= histories.for_each_row(histories.items.lengths - count)
+    return keep_rows(histories, is_late, f"come before a history's last {count:,} events (data.last_events)", dropped)
+
+
+def _within_cap(groups: Groups, ids: pl.Series, is_held: Mask, most: int) -> Mask:
+    """Each group's `most` latest rows. `is_held` marks the `ids` of the rows that the groups still hold."""
+    fits, large = np.ones(groups.rows, dtype=bool), np.flatnonzero(groups.items.lengths > most)
+    if len(large):
+        rows = Ragged.ranges(groups.items.offsets[large], groups.items.lengths[large])
+        items = ids.gather(np.flatnonzero(is_held)[rows.values])
+        # Among items of one instant the hash chooses, so that the file's row order cannot.
+        ranks = pl.DataFrame({TIME: groups.times[rows.values], "tie": stable_hash(items), ITEM: items})
+        ranked = ranks.with_columns(group=-rows.rows, row=rows.values).sort("group", *ranks.columns, descending=True)
+        fits[ranked["row"].to_numpy()[rows.positions >= most]] = False
     return fits

@@ -1,0 +1,40 @@
+"""`prepare` in this process, and its output as ids."""
+
+import tempfile
+from pathlib import Path
+
+import polars as pl
+
+from distrec._data.log import LogSettings, open_log
+from distrec._data.prepare import write_prepared
+from distrec._data.prepared import KIND, Prepared
+from distrec._data.settings import DataSettings
+from distrec._data.spread import Spread
+from distrec._schema import SLICES
+from distrec._shards import read_all
+from distrec._stage import Draft, Stage
+from distrec._storage import Location
+
+
+def prepared_in(folder, log, unit="baskets", lanes=1, **settings):
+    scratch = Path(tempfile.mkdtemp(dir=folder))
+    stage = Stage(Location.parse(scratch / "prepared"), KIND, "")
+    with stage.writing() as draft:
+        spread = Spread(Draft(Location.parse(scratch)), lanes)
+        write_prepared(open_log(log, LogSettings(), scratch), unit, DataSettings(**settings), draft, spread)
+    return Prepared.open(stage.folder)
+
+
+def rows_in(prepared, *slices):
+    ids = prepared.full_vocabulary().ids.to_list()
+    return [[ids[code] for code in row] for row in read_all(prepared.shards(*slices)).items.to_lists()]
+
+
+def model_input(prepared):
+    vocabularies = prepared.train_vocabulary(), prepared.full_vocabulary()
+    items = [(vocabulary.ids.to_list(), vocabulary.counts.tolist()) for vocabulary in vocabularies]
+    return items, {name: [sorted(row) for row in rows_in(prepared, name)] for name in SLICES}
+
+
+def user_queries(prepared):
+    return dict(pl.read_parquet([file.path for file in prepared.user_queries()])["query", "items"].rows())
