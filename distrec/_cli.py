@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, date, datetime
 
 from distrec._errors import ClusterError, GateError, InputError, TrainingError
 from distrec._flags import (
@@ -14,6 +15,7 @@ from distrec._flags import (
     KEEP_SEEN_FLAG,
     LOG_FLAGS,
     SCORE_FLAGS,
+    STORE_FLAG,
     TRAIN_FLAGS,
     VECTORS_FLAG,
     Flag,
@@ -97,6 +99,17 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("run", metavar="RUN")
     score.add_argument("--out", required=True, metavar="DIR", help="a folder or URI for the lists")
 
+    publish = command("publish", "make a run's model and lists live in a store, if the run passes the gate")
+    publish.add_argument("run", metavar="RUN")
+    publish.set_defaults(overwrite=False)
+    _add_settings(publish, [STORE_FLAG, *CLUSTER_FLAGS])
+
+    command("rollback", "make a store's previous version live again").add_argument("store", metavar="STORE")
+
+    nightly = command("nightly", "a dated run that is published if it passes the gate; see jobs/nightly.toml")
+    nightly.add_argument("--date", type=_day, default=datetime.now(UTC).date(), help="names the run (default: today)")
+    _add_settings(nightly, [STORE_FLAG, *CLUSTER_FLAGS])
+
     recommend = command("recommend", "print one list")
     recommend.add_argument("run", metavar="RUN")
     recommend.add_argument("items", nargs="+", metavar="ITEM", help="item ids, oldest first")
@@ -113,6 +126,13 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--out", metavar="DIR", help="a folder or URI that every node must share; it is left as it was")
     _add_settings(doctor, CLUSTER_FLAGS)
     return parser
+
+
+def _day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2025-03-31") from None
 
 
 def _add_settings(parser: argparse.ArgumentParser, flags: list[Flag]) -> None:

@@ -15,7 +15,9 @@ from distrec._explanation import show_list
 from distrec._flags import SETTING_OF
 from distrec._pipeline.compare import compare
 from distrec._pipeline.evaluate import evaluate
+from distrec._pipeline.nightly import nightly
 from distrec._pipeline.prepare import already_prepared, prepare
+from distrec._pipeline.publish import publish, rollback
 from distrec._pipeline.report import item_names
 from distrec._pipeline.run import Run, open_run
 from distrec._pipeline.score import check_before_training, score
@@ -29,6 +31,7 @@ _KEYS_READ = {  # how they begin, for the commands that read only some
     "evaluate": ("evaluate.", "log.", "cluster.", "score.keep_seen", "score.novelty"),
     "compare": ("evaluate.k", "cluster.", "score.keep_seen"),
     "score": ("score.", "log.", "cluster.", "vectors.file"),
+    "publish": ("publish.", "evaluate.", "cluster."),
     "doctor": ("cluster.",),
 }
 
@@ -44,6 +47,10 @@ def execute(arguments: Namespace) -> None:
         case "doctor":
             out = None if arguments.out is None else Location.parse(arguments.out)
             doctor(_config(arguments, console), out, console)
+        case "rollback":
+            rollback(Location.parse(arguments.store), console)
+        case "nightly":
+            nightly(arguments.date, _config(arguments, console), console, _whole_job)
         case _:
             _run_stages(arguments, _config(arguments, console), console)
 
@@ -78,6 +85,8 @@ def _run_stages(arguments: Namespace, config: Config, console: Console) -> None:
                 evaluate(run)
             case "compare":
                 compare(run, arguments.runs)
+            case "publish":
+                publish(run)
             case "score":
                 score(replace(run, folder=live_run(run.folder)), Location.parse(arguments.out))
 

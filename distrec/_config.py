@@ -14,6 +14,7 @@ from distrec._cluster import ClusterSettings
 from distrec._data.log import LogSettings
 from distrec._data.settings import DataSettings
 from distrec._errors import InputError, did_you_mean
+from distrec._evaluation.gate import PublishSettings
 from distrec._evaluation.settings import EvaluateSettings
 from distrec._registry import BASELINES, MODELS
 from distrec._schema import BASKETS, HISTORIES, setting
@@ -29,7 +30,7 @@ class JobSettings:
     """What `run`, `prepare` and `train` otherwise take from the command line."""
 
     logs: str | tuple[str, ...] = setting((), "The log: a file, folder, glob or URI, or a list of those.")
-    out: str | None = setting(None, "The run's folder or URI.", min_length=1)
+    out: str | None = setting(None, "The run's folder or URI. `nightly` makes a dated run inside it.", min_length=1)
 
     @property
     def log_list(self) -> list[str]:
@@ -44,6 +45,7 @@ SECTIONS: dict[str, type[Any]] = {
     "train": TrainSettings,
     "evaluate": EvaluateSettings,
     "score": ScoreSettings,
+    "publish": PublishSettings,
     "cluster": ClusterSettings,
 }
 MODEL_NAME = "model.name"
@@ -72,6 +74,7 @@ class Config:
     train: TrainSettings
     evaluate: EvaluateSettings
     score: ScoreSettings
+    publish: PublishSettings
     cluster: ClusterSettings
     given: Mapping[str, Any]  # what the user set, by dotted key
 

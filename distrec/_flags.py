@@ -49,8 +49,9 @@ SCORE_FLAGS = [
     KEEP_SEEN_FLAG,
     _flag("--index", "score.index", "exact or approximate search (default: auto)", choices=["auto", "exact", "ann"]),
 ]
+STORE_FLAG = _flag("--to", "publish.to", "the store's folder or URI", metavar="STORE")
 
-ALL_FLAGS = [*LOG_FLAGS, *TRAIN_FLAGS, VECTORS_FLAG, *CLUSTER_FLAGS, ITEMS_FLAG, *SCORE_FLAGS]
+ALL_FLAGS = [*LOG_FLAGS, *TRAIN_FLAGS, VECTORS_FLAG, *CLUSTER_FLAGS, ITEMS_FLAG, *SCORE_FLAGS, STORE_FLAG]
 
 # From a flag's name as a Python argument, such as `item_col`, to its setting.
 SETTING_OF = {flag.name.lstrip("-").replace("-", "_"): flag.setting for flag in ALL_FLAGS}

@@ -59,6 +59,7 @@ def evaluate(run: Run) -> None:
         "notes": notes,
         "headline": headline,
         "best_baseline": found.best_baseline,
+        "above_popularity": found.above_popularity,
         "cases": len(exam.cases),
         "groups": groups,
         "keep_seen": job.keep_seen,
