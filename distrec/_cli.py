@@ -117,10 +117,17 @@ def _parser() -> argparse.ArgumentParser:
     recommend.add_argument("--explain", action="store_true", help="show why each item is listed")
     recommend.add_argument("--vectors", metavar="FILE", help="for mdn: Parquet of item, vector, with new items")
 
-    export = command("export-vectors", "write a model's item vectors as Parquet of item, vector")
-    export.add_argument("run", metavar="RUN")
-    export.add_argument("--out", required=True, metavar="FILE")
-    export.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+    lists = command("export-lists", "write finished lists as one .csv, .jsonl or .parquet file")
+    lists.add_argument("lists", metavar="LISTS", help="a folder of lists, or a run or store that has one")
+    lists.add_argument("--wide", action="store_true", help="one row a query")
+    lists.add_argument("--spreadsheet", action="store_true", help="a CSV in which ids such as =1+1 and 007 stay text")
+
+    vectors = command("export-vectors", "write a model's item vectors as Parquet of item, vector")
+    vectors.add_argument("run", metavar="RUN")
+    vectors.add_argument("--for-search", action="store_true", help="the vectors to load into a vector database")
+    for export in (lists, vectors):
+        export.add_argument("--out", required=True, metavar="FILE")
+        export.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
     doctor = command("doctor", "check a cluster: versions, GPUs, search, a collective and storage")
     doctor.add_argument("--out", metavar="DIR", help="a folder or URI that every node must share; it is left as it was")

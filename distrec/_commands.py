@@ -5,16 +5,15 @@ from dataclasses import replace
 
 from distrec import _demo
 from distrec._api import load
-from distrec._bundle import Bundle, bundle_manifest
 from distrec._config import Config, parse_assignments
 from distrec._console import Console
-from distrec._data.provenance import Provenance
 from distrec._doctor import doctor
 from distrec._errors import InputError
 from distrec._explanation import show_list
 from distrec._flags import SETTING_OF
 from distrec._pipeline.compare import compare
 from distrec._pipeline.evaluate import evaluate
+from distrec._pipeline.export import export_lists, export_vectors
 from distrec._pipeline.nightly import nightly
 from distrec._pipeline.prepare import already_prepared, prepare
 from distrec._pipeline.publish import publish, rollback
@@ -22,7 +21,7 @@ from distrec._pipeline.report import item_names
 from distrec._pipeline.run import Run, open_run
 from distrec._pipeline.score import check_before_training, score
 from distrec._pipeline.train import train
-from distrec._schema import FINAL, LISTS
+from distrec._schema import LISTS
 from distrec._scoring.inputs import ScoreInputs
 from distrec._storage import Location
 from distrec._store import live_run
@@ -43,7 +42,11 @@ def execute(arguments: Namespace) -> None:
             recommender = load(arguments.run, vectors=arguments.vectors)
             show_list(recommender, arguments.items, arguments.k, arguments.explain, console)
         case "export-vectors":
-            _export_vectors(Location.parse(arguments.run), Location.parse(arguments.out), arguments.overwrite, console)
+            run, file = Location.parse(arguments.run), Location.parse(arguments.out)
+            export_vectors(run, file, console, for_search=arguments.for_search, overwrite=arguments.overwrite)
+        case "export-lists":
+            options = {name: getattr(arguments, name) for name in ("wide", "spreadsheet", "overwrite")}
+            export_lists(Location.parse(arguments.lists), Location.parse(arguments.out), console, **options)
         case "doctor":
             out = None if arguments.out is None else Location.parse(arguments.out)
             doctor(_config(arguments, console), out, console)
@@ -116,13 +119,3 @@ def _whole_job(run: Run, logs: list[str]) -> None:
     train(run, prepared)
     evaluate(run)
     score(run, run.folder / LISTS)
-
-
-def _export_vectors(run: Location, out: Location, overwrite: bool, console: Console) -> None:
-    manifest = bundle_manifest(live_run(run) / FINAL)
-    vectors = Bundle.load(manifest).vectors()
-    if out.is_folder() or (out.exists() and not overwrite):
-        raise InputError(f"{out} exists. Name a new file, or add --overwrite to replace a file.")
-    with out.replacing() as file:
-        vectors.write(file, Provenance.of(manifest))
-    console.say(f"Wrote {len(vectors.ids):,} vectors of {vectors.dim} numbers to {out}.")
