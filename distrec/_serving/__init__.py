@@ -1,0 +1,1 @@
+"""Lists over HTTP, for baskets that are known only at checkout."""
