@@ -11,6 +11,7 @@ from distrec._errors import InputError, TrainingError
 if _TYPE_CHECKING:
     from distrec._api import Recommender, fit, load
 
+__version__ = "0.1.0"
 __all__ = ["InputError", "Recommender", "TrainingError", "fit", "load"]
 
 

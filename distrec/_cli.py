@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
 
+from distrec import __version__
 from distrec._errors import ClusterError, GateError, InputError, TrainingError
 from distrec._flags import (
     CLUSTER_FLAGS,
     ITEMS_FLAG,
     KEEP_SEEN_FLAG,
+    LIST_FLAGS,
     LOG_FLAGS,
     SCORE_FLAGS,
     STORE_FLAG,
@@ -62,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         description="From an event log to a trained recommender, an honest report and a top-k list for every customer.",
         allow_abbrev=False,
     )
+    parser.add_argument("--version", action="version", version=f"distrec {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, flags: list[Flag] | None = None) -> argparse.ArgumentParser:
@@ -128,6 +131,12 @@ def _parser() -> argparse.ArgumentParser:
     for export in (lists, vectors):
         export.add_argument("--out", required=True, metavar="FILE")
         export.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+
+    serve = command("serve", "answer POST /recommend, and follow a store's live model")
+    serve.add_argument("run", metavar="STORE", help="a store, or a run")
+    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    serve.add_argument("--port", type=int, default=8000, help="(default: 8000)")
+    _add_settings(serve, LIST_FLAGS + CLUSTER_FLAGS)
 
     doctor = command("doctor", "check a cluster: versions, GPUs, search, a collective and storage")
     doctor.add_argument("--out", metavar="DIR", help="a folder or URI that every node must share; it is left as it was")

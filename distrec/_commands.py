@@ -20,6 +20,7 @@ from distrec._pipeline.publish import publish, rollback
 from distrec._pipeline.report import item_names
 from distrec._pipeline.run import Run, open_run
 from distrec._pipeline.score import check_before_training, score
+from distrec._pipeline.serve import serve
 from distrec._pipeline.train import train
 from distrec._schema import LISTS
 from distrec._scoring.inputs import ScoreInputs
@@ -31,6 +32,7 @@ _KEYS_READ = {  # how they begin, for the commands that read only some
     "compare": ("evaluate.k", "cluster.", "score.keep_seen"),
     "score": ("score.", "log.", "cluster.", "vectors.file"),
     "publish": ("publish.", "evaluate.", "cluster."),
+    "serve": ("score.k", "score.allow", "score.deny", "score.novelty", "cluster."),
     "doctor": ("cluster.",),
 }
 
@@ -47,6 +49,8 @@ def execute(arguments: Namespace) -> None:
         case "export-lists":
             options = {name: getattr(arguments, name) for name in ("wide", "spreadsheet", "overwrite")}
             export_lists(Location.parse(arguments.lists), Location.parse(arguments.out), console, **options)
+        case "serve":
+            serve(Location.parse(arguments.run), arguments.host, arguments.port, _config(arguments, console), console)
         case "doctor":
             out = None if arguments.out is None else Location.parse(arguments.out)
             doctor(_config(arguments, console), out, console)

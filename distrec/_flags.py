@@ -40,13 +40,16 @@ KEEP_SEEN_FLAG = _flag(
     "--keep-seen", "score.keep_seen", "let a list hold its query's own items", action="store_const", const=True
 )
 ITEMS_FLAG = _flag("--items", "evaluate.items", "a table of item ids and names, for the report", metavar="FILE")
-SCORE_FLAGS = [
-    _flag("--queries", "score.queries", "a table with query and item columns", metavar="FILE"),
-    _flag("--per", "score.per", "with no --queries: a list for every user or item", choices=["user", "item"]),
+LIST_FLAGS = [
     _flag("-k", "score.k", "items in a list (default: 20)", metavar="K"),
     _flag("--allow", "score.allow", "list only these items", metavar="FILE"),
     _flag("--deny", "score.deny", "never list these items", metavar="FILE"),
     KEEP_SEEN_FLAG,
+]
+SCORE_FLAGS = [
+    _flag("--queries", "score.queries", "a table with query and item columns", metavar="FILE"),
+    _flag("--per", "score.per", "with no --queries: a list for every user or item", choices=["user", "item"]),
+    *LIST_FLAGS,
     _flag("--index", "score.index", "exact or approximate search (default: auto)", choices=["auto", "exact", "ann"]),
 ]
 STORE_FLAG = _flag("--to", "publish.to", "the store's folder or URI", metavar="STORE")
