@@ -20,15 +20,21 @@ _DATED = re.compile(r"\d{4}-\d\d-\d\d")
 def nightly(day: date, config: Config, console: Console, whole_job: Callable[[Run, list[str]], None]) -> None:
     if not config.job.log_list or config.job.out is None:
         raise InputError("nightly needs job.logs, and job.out for its runs' folders. See jobs/nightly.toml.")
-    store, folder = open_store(config.publish), Location.parse(config.job.out) / day.isoformat()
+    store = open_store(config.publish)
     if not store.live and config.train.warm_start and str(Location.parse(config.train.warm_start)) == str(store.folder):
         console.say(f"Nothing is live in {store.folder} yet, so this night starts cold.")
         config = replace(config, train=replace(config.train, warm_start=None))
     # Published versions are copies, so a second try on a mended log may replace the first try's files.
-    with open_run(folder, config, console, overwrite=True) as run:
+    with open_run(_inside(config.job.out, day.isoformat()), config, console, overwrite=True) as run:
         _remove_old_runs(run, store)  # first, so that nights which keep failing cannot fill the disk
         whole_job(run, config.job.log_list)
         publish(run)
+
+
+def _inside(folder: str, name: str) -> str:
+    """A URI keeps its options, such as `?region=`."""
+    path, mark, options = folder.partition("?") if "://" in folder else (folder, "", "")
+    return f"{path.rstrip('/')}/{name}{mark}{options}"
 
 
 def _remove_old_runs(run: Run, store: Store) -> None:
