@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL = $(BIN)/pip install
 
 .PHONY: install demo test lint
 
@@ -8,7 +9,7 @@ install: .venv/installed
 # The stamp keeps later calls off the network until the dependencies change.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[demo,dev,imf]"
+	$(INSTALL) --quiet --constraint constraints.txt --editable ".[demo,dev,imf,serve]"
 	touch $@
 
 demo: install
