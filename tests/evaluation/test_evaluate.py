@@ -52,6 +52,9 @@ def with_weights_filled(run, tmp_path, value):
     copy = shutil.copytree(run, tmp_path / "filled")
     file = copy / "evaluated" / "weights.safetensors"
     save_file({name: torch.full_like(weights, value) for name, weights in load_file(file).items()}, file)
+    manifest = json.loads((file.parent / "manifest.json").read_text())
+    del manifest["files"][file.name]["crc32"]
+    (file.parent / "manifest.json").write_text(json.dumps(manifest))
     return copy
 
 
