@@ -1,10 +1,11 @@
 """What a run must show before it replaces the live one."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
+from distrec._errors import InputError
 from distrec._evaluation.bootstrap import Estimate
-from distrec._evaluation.settings import POPULAR
+from distrec._evaluation.settings import POPULAR, listed
 from distrec._evaluation.verdict import RELATIONS, describe, standing_of
 from distrec._schema import setting
 
@@ -16,13 +17,15 @@ class PublishSettings:
     to: str | None = setting(None, "The store's folder or URI.", min_length=1)
     keep: int = setting(7, "Versions that the store keeps, and run folders that `nightly` keeps.", ge=2)
     min_volume: float = setting(0.5, "The least share of the live version's rows, and of its lists.", ge=0, le=1)
-    waive: CheckName | list[CheckName] | None = setting(
-        None, "Checks that may fail: `popularity`, `baselines`, `volume` or `live`."
-    )
+    waive: str | list[str] = setting("", "Checks that may fail, from `popularity,baselines,volume,live`.")
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.waived if name not in get_args(CheckName)]:
+            raise InputError(f"publish.waive cannot hold {unknown[0]}. Choose from {', '.join(get_args(CheckName))}.")
 
     @property
-    def waived(self) -> list[CheckName]:
-        return [self.waive] if isinstance(self.waive, str) else self.waive or []
+    def waived(self) -> list[str]:
+        return listed(self.waive)
 
 
 class Check(NamedTuple):
@@ -60,6 +63,11 @@ def of_volume(ours: dict[str, int], live: dict[str, int], least_share: float) ->
     counts = ", and ".join(f"{ours[what]:,} {what} against {count:,}" for what, count in live.items())
     rule = "" if passed else f" That is less than {least_share:.0%} (publish.min_volume)."
     return Check("volume", passed, f"The run has {counts} in the live version.{rule}")
+
+
+def of_stalled_log(last_time: str | None) -> Check:
+    ending = f", which ends at {last_time}" if last_time else ""
+    return Check("volume", False, f"The log has no rows beyond the live version's{ending}. Has its export stopped?")
 
 
 def _not_behind(name: CheckName, model: str, rival: str, metric: str, ours: float, difference: Estimate) -> Check:

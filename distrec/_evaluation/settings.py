@@ -7,6 +7,12 @@ from distrec._schema import setting
 POPULAR = "popular"
 
 
+def listed(names: str | list[str]) -> list[str]:
+    """From a setting that is a list, or comma-separated."""
+    parts = (names if isinstance(names, str) else ",".join(names)).lower().split(",")
+    return [name.strip() for name in parts if name.strip()]
+
+
 @dataclass(frozen=True)
 class EvaluateSettings:
     k: int = setting(20, "The verdict and the slices use lists of this length.", ge=1, le=1000)
@@ -20,9 +26,7 @@ class EvaluateSettings:
 
     @property
     def baseline_names(self) -> list[str]:
-        listed = [self.baselines] if isinstance(self.baselines, str) else self.baselines
-        names = (name.strip().lower() for text in listed for name in text.split(","))
-        return list(dict.fromkeys([POPULAR, *filter(None, names)]))
+        return list(dict.fromkeys([POPULAR, *listed(self.baselines)]))
 
     @property
     def cutoffs(self) -> list[int]:

@@ -28,7 +28,8 @@ def nightly(day: date, config: Config, console: Console, whole_job: Callable[[Ru
     with open_run(_inside(config.job.out, day.isoformat()), config, console, overwrite=True) as run:
         _remove_old_runs(run, store)  # first, so that nights which keep failing cannot fill the disk
         whole_job(run, config.job.log_list)
-        publish(run)
+        # The window follows the log, so it stays full when the export stops. A second try needs nothing new.
+        publish(run, needs_new_rows=store.live is not None and store.live.run != str(run.folder))
 
 
 def _inside(folder: str, name: str) -> str:

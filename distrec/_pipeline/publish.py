@@ -33,7 +33,7 @@ def open_store(settings: PublishSettings) -> Store:
     return Store.open(folder)
 
 
-def publish(run: Run) -> None:
+def publish(run: Run, *, needs_new_rows: bool = False) -> None:
     """Raises GateError, and leaves the store as it was, unless the run passes every check that is not waived."""
     settings = run.config.publish
     store, ours = open_store(settings), _candidate(run)
@@ -43,7 +43,7 @@ def publish(run: Run) -> None:
     live = store.live and _live(store.folder_of(store.live))
     results, failed = _results(run, ours), []
     run.console.say(f"Checking {run.folder}", style="bold")
-    for check in _checks(run, results, ours, live):
+    for check in _checks(run, results, ours, live, needs_new_rows):
         mark = "passed" if check.passed else "waived" if check.name in settings.waived else "FAILED"
         run.console.say(f"  {mark} {check.name}: {check.sentence}")
         failed += [check] * (mark == "FAILED")
@@ -52,7 +52,7 @@ def publish(run: Run) -> None:
     if failed:
         raise GateError(
             f"The run was not published, and {store.folder} is unchanged. {' '.join(each.sentence for each in failed)} "
-            f"Mend the cause, or publish it anyway with publish.waive = {[each.name for each in failed]}."
+            f"Mend the cause, or publish it anyway with --set publish.waive={','.join(each.name for each in failed)}."
         )
     version = store.add(ours, settings.keep)
     what = "model and lists are" if LISTS in ours.stages else "run has no lists. Its model is"
@@ -100,12 +100,21 @@ def _results(run: Run, ours: Snapshot) -> dict[str, Any]:
     return file.read_json()
 
 
-def _checks(run: Run, results: dict[str, Any], ours: Snapshot, live: Snapshot | None) -> Iterator[Check]:
+def _checks(
+    run: Run, results: dict[str, Any], ours: Snapshot, live: Snapshot | None, needs_new_rows: bool
+) -> Iterator[Check]:
     yield gate.against_popularity(results)
     yield gate.against_baselines(results)
     if live:
-        yield gate.of_volume(_volume(ours), _volume(live), run.config.publish.min_volume)
+        if needs_new_rows and _extent(ours) == _extent(live):
+            yield gate.of_stalled_log(ours.stages[PREPARED]["last_time"])
+        else:
+            yield gate.of_volume(_volume(ours), _volume(live), run.config.publish.min_volume)
         yield _against_live(run, results, ours, live)
+
+
+def _extent(run: Snapshot) -> tuple[str | None, int]:
+    return run.stages[PREPARED]["last_time"], run.stages[PREPARED]["log"]["rows"]
 
 
 def _volume(run: Snapshot) -> dict[str, int]:

@@ -1,5 +1,8 @@
 """`prepare` in this process, and its output as ids."""
 
+import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -38,3 +41,12 @@ def model_input(prepared):
 
 def user_queries(prepared):
     return dict(pl.read_parquet([file.path for file in prepared.user_queries()])["query", "items"].rows())
+
+
+def output_of(script, *arguments, threads=1):
+    """In a process of its own."""
+    environment = os.environ | {f"{name}_THREADS": str(threads) for name in ("POLARS_MAX", "OMP_NUM", "OPENBLAS_NUM")}
+    command = [sys.executable, "-c", script, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2], env=environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()

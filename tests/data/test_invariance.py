@@ -1,4 +1,4 @@
-"""Row order and the split into files never change a timed log's vocabulary, slices, baskets or histories."""
+"""Row order, the split into files and threads never change a timed log's vocabulary, slices, baskets or histories."""
 
 import tempfile
 from datetime import datetime, timedelta
@@ -12,8 +12,16 @@ from hypothesis import strategies as st
 
 from distrec._schema import SLICES
 from distrec._shards import read_all
-from tests.data.preparing import model_input, prepared_in
+from tests.data.preparing import model_input, output_of, prepared_in
+from tests.planted import basket_log
 
+DIGEST = """
+import sys
+from tests.data.preparing import prepared_in
+
+manifest = prepared_in(sys.argv[1], sys.argv[2:], shard_rows=5000).manifest
+print({name: file["crc32"] for name, file in manifest["files"].items() if name.endswith(".arrow")})
+"""
 SETTINGS = st.fixed_dictionaries(
     {
         "min_count": st.sampled_from([1, 3]),
@@ -55,3 +63,10 @@ def test_row_order_and_file_splitting_change_nothing(unit, seed, instants, text_
         for number, path in enumerate(paths):
             getattr(reordered.filter(homes == number), f"write_{path.suffix[1:]}")(path)
         assert outcome(prepared_in(folder, paths, unit, **chosen)) == outcome(prepared_in(folder, log, unit, **chosen))
+
+
+def test_the_number_of_threads_changes_no_shard(tmp_path):
+    basket_log(4000).sample(fraction=1, shuffle=True, seed=0).write_csv(tmp_path / "log.csv")
+    one, four = (output_of(DIGEST, tmp_path, tmp_path / "log.csv", threads=threads) for threads in (1, 4))
+    assert one == four
+    assert "test-00002.arrow" in one[0]

@@ -1,15 +1,13 @@
 """Sizes past a limit are refused, under a cap on memory and CPU time."""
 
-import subprocess
 import sys
-from pathlib import Path
 
 import polars as pl
 import pytest
 
 from distrec import InputError
 from distrec._data import limits
-from tests.data.preparing import prepared_in
+from tests.data.preparing import output_of, prepared_in
 
 CAPPED = """
 import resource, sys
@@ -20,7 +18,7 @@ resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 for file in sys.argv[2:]:
     try:
-        prepared_in(sys.argv[1], [file], "histories" if "user" in file[-15:] else "baskets", max_items=100_000)
+        prepared_in(sys.argv[1], [file], max_items=100_000)
     except InputError as error:
         print(error)
 """
@@ -37,10 +35,7 @@ def test_a_giant_basket_history_or_catalog_is_refused_in_a_gigabyte(tmp_path):
     files = [tmp_path / f"{name}.parquet" for name in logs]
     for file, log in zip(files, logs.values(), strict=True):
         log.write_parquet(file)
-    command = [sys.executable, "-c", CAPPED, tmp_path, *files]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
-    assert done.returncode == 0, done.stderr
-    basket, user, items = done.stdout.splitlines()
+    basket, user, items = output_of(CAPPED, tmp_path, *files)
     assert basket.startswith("The basket 'store 1' has 1,000,001 rows, and the limit is 1,000,000. Check --basket-col.")
     assert user.startswith("The user '0' has 10,000,001 rows, and the limit is 10,000,000. Check --user-col.")
     assert items.startswith("The log has more than 100,000 different items (data.max_items).")

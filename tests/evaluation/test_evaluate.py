@@ -129,6 +129,18 @@ def test_a_basket_that_straddles_the_cut_is_tested_whole_and_its_new_item_is_a_m
     assert {row["recall@20"] for row in new["metrics"].values()} == {0}
 
 
+def test_other_test_rows_change_no_weight_of_an_evaluated_basket_model(tmp_path):
+    """So they reach neither its vocabulary nor its noise."""
+    log = basket_log(400)
+    is_late = pl.col("time") > log["time"][-40]
+    other = log.with_columns(item=pl.when(is_late).then(pl.col("item").str.replace(r"g\d", "g9")).otherwise("item"))
+    for name, each in (("one", log), ("other", other)):
+        distrec.fit(each, out=tmp_path / name, model="atem", epochs=1, settings={"model.dim": 4})
+    for phase, is_same in (("evaluated", True), ("final", False)):
+        ours, theirs = ((tmp_path / name / phase / "weights.safetensors").read_bytes() for name in ("one", "other"))
+        assert (ours == theirs) == is_same
+
+
 def test_a_baseline_that_does_not_fit_is_skipped_with_its_reason(tmp_path):
     log = pl.DataFrame({"basket": np.arange(60_000) // 3, "item": np.arange(60_000) % 40_000})
     distrec.fit(log, out=tmp_path, model="popular", settings={"data.max_held_out": 300})

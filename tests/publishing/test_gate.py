@@ -63,7 +63,7 @@ def test_a_run_above_popularity_fails_when_it_is_behind_the_live_model(judge, st
     run = trained(tmp_path / "run", spoiled, lists=10)
     assert "is behind the live model" in judge(run, store, fails=["live"])["live"]
     judge(run, store, "publish.waive=volume", fails=["live"])
-    judge(run, store, "publish.waive=live")
+    judge(run, store, "publish.waive=volume,live")
 
 
 def test_a_run_above_popularity_fails_when_it_is_behind_a_baseline(judge, tmp_path):

@@ -30,7 +30,7 @@ def train_here(run, logs):
     train(run, prepare(run, logs), in_this_process)
 
 
-def test_a_bad_night_keeps_the_live_model_and_the_next_one_recovers(tmp_path):
+def test_bad_nights_keep_the_live_model_and_the_next_one_recovers(tmp_path):
     log, runs, store = tmp_path / "events.parquet", tmp_path / "runs", tmp_path / "store"
     places = {"job.logs": log, "job.out": runs, "train.warm_start": store, "publish.to": store}
     small = {"model.name": "atem", "model.dim": 16, "train.epochs": 4, "evaluate.baselines": ""}
@@ -47,9 +47,10 @@ def test_a_bad_night_keeps_the_live_model_and_the_next_one_recovers(tmp_path):
     assert (first["warm_start"], second["warm_start"]) == (None, first["fingerprint"])
     published = files_in(store)
     assert night(7) == second
-    for day in (8, 9):
-        with pytest.raises(GateError, match="not clearly above popularity"):
-            night(day, shuffled)
+    with pytest.raises(GateError, match="no rows beyond the live version's, which ends at 2024-01-07"):
+        night(8, lambda export: export.filter(DAY < 8))
+    with pytest.raises(GateError, match="not clearly above popularity"):
+        night(9, shuffled)
     assert files_in(store) == published
 
     assert night(10)["warm_start"] == second["fingerprint"]

@@ -107,11 +107,12 @@ def test_a_pointer_that_is_not_understood_is_neither_followed_nor_replaced(runs,
         assert message in quick_cli(*command, status=2).stderr
 
 
-def test_wrong_folders_are_named(runs, quick_cli, tmp_path):
+def test_wrong_folders_and_settings_are_named(runs, quick_cli, tmp_path):
     for message, *command in (
         ("is a run, not a store", "publish", runs[0], "--to", runs[1]),
         ("is a file", "publish", runs[0], "--to", runs[1] / "final" / "manifest.json"),
         ("Add --to STORE", "publish", runs[0]),
+        ("cannot hold all", "publish", runs[0], "--to", tmp_path, "--set", "publish.waive=all"),
         ("holds no trained model", "publish", tmp_path / "typo", "--to", tmp_path / "store"),
         ("is not a store", "rollback", runs[0]),
     ):
