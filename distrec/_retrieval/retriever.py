@@ -22,6 +22,7 @@ from distrec._retrieval.scan import scan
 MAX_DEPTH = 2048  # as deep as FAISS searches on a GPU
 _CANDIDATES_AT_ONCE = 1 << 21
 _RESCORED_FLOATS = 1 << 22
+_RESCORED_DEPTHS = 2  # how many searches' worth of a mixture's approximate results are scored in full
 _ITEMS_A_CANDIDATE = 200  # at which rescoring a mixture's candidates takes a few percent of its search
 _SHARED_ITEMS_A_CANDIDATE = 50  # at which rescoring takes about as long as a scan with shared vectors
 
@@ -85,12 +86,12 @@ class Retriever:
         terms = torch.from_numpy(products[places]) + queries.offsets.cpu()[..., None]
         items = items[places].reshape(len(queries), -1)
         if queries.components == 1:
-            scores, first_time = terms[:, 0].numpy(), np.True_
+            scores = terms[:, 0].numpy()
         else:
-            items = np.sort(items)
-            first_time = np.diff(items, prepend=MISSING) != 0
+            items = np.sort(items) if index.exact else _most_promising(items, terms, _RESCORED_DEPTHS * depth)
+            items[np.diff(items, prepend=MISSING) == 0] = MISSING
             scores = self.rescore(queries, items)
-        usable = first_time & (items != MISSING) & ~exclude.contains(np.arange(len(items))[:, None], items)
+        usable = (items != MISSING) & ~exclude.contains(np.arange(len(items))[:, None], items)
         best = Candidates.best(items, scores, usable, k)
         full = best.items[:, -1] != MISSING
         return best, full & (best.scores[:, -1] >= terms[..., -1].logsumexp(1).numpy()) if index.exact else full
@@ -102,3 +103,20 @@ class Retriever:
         step = max(1, _RESCORED_FLOATS // (items.shape[1] * self._vectors.shape[1]))
         blocks = [slice(start, start + step) for start in range(0, len(items), step)]
         return torch.cat([queries[rows].scores(embedding(codes[rows], self._vectors)) for rows in blocks]).cpu().numpy()
+
+
+def _most_promising(items: Ints, terms: Tensor, count: int) -> Ints:
+    """In code order, each row's `count` items with the highest upper bounds on their scores.
+
+    Rescoring all that m components found would cost m² products a result. An item's bound takes a component's own
+    term where that search found it, and the search's last term where it did not.
+    """
+    powers = (terms - terms.amax((1, 2), keepdim=True)).exp_()
+    order = np.argsort(items)
+    items = np.take_along_axis(items, order, 1)
+    gains = np.take_along_axis((powers - powers[..., -1:]).flatten(1).numpy(), order, 1)
+    firsts = np.flatnonzero(np.diff(items, prepend=MISSING - 1))
+    bounds = np.full_like(gains, -1)
+    bounds.flat[firsts] = np.add.reduceat(gains.ravel(), firsts)
+    kept = np.argpartition(-bounds, min(count, items.shape[1]) - 1)[:, :count]
+    return np.take_along_axis(items, np.sort(kept), 1)
