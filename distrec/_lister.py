@@ -60,7 +60,7 @@ class Lister:
         self,
         bundle: Bundle,
         eligible: Eligible | None = None,
-        index: IndexKind = "auto",
+        index: IndexKind = "exact",
         use_gpu: bool = False,
         novelty: float = 0.0,
     ) -> None:

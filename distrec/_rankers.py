@@ -17,7 +17,7 @@ from distrec._retrieval.cells import Cells
 from distrec._retrieval.faiss_index import flat_index
 from distrec._retrieval.retriever import Retriever
 
-IndexKind = Literal["auto", "exact", "ann"]
+IndexKind = Literal["exact", "ann"]
 _SPARSE_CONTEXTS = 128  # scored at once
 _COMPILED_ITEMS = 50_000  # with fewer, FAISS has finished before the kernel has loaded
 _MOST_COPIED_SHARE = 1 / 4  # of a catalog. A filter that leaves more is applied as the shared vectors are searched.

@@ -17,7 +17,7 @@ from distrec._scoring.parts import parts_of
 from distrec._scoring.scorer import Scorer, ScoringJob, part_name
 from distrec._scoring.settings import ScoreSettings
 from distrec._scoring.tuning import Tuning, tune
-from distrec._stage import Manifest, Stage, fingerprint
+from distrec._stage import Draft, Manifest, Stage, fingerprint
 from distrec._storage import Location
 from distrec._vocabulary import Vocabulary
 
@@ -43,14 +43,11 @@ def score(run: Run, out: Location) -> None:
     is_mapped = bundle.folder.is_local and len(vocabulary) == bundle["items"]
     recent_items = settings.recent_items if per == "user" else None
     with stage.writing(resumable=True) as draft:
-        if per == "user":
-            files = run.prepared_for(bundle).user_queries()
-        else:  # the draft is the one place that every node is known to reach
-            frames = queries_in(inputs.queries, run.scratch) if inputs.queries else single_items(vocabulary.ids)
-            files = write_queries(frames, draft, "queries-")
-        job = ScoringJob(bundle if is_mapped else loaded, eligible, settings, recent_items, parts_of(files), draft)
+        files = run.prepared_for(bundle).user_queries() if per == "user" else _staged(inputs, vocabulary, run, draft)
+        parts = parts_of(files, eligible.list_length(settings.k))
+        job = ScoringJob(bundle if is_mapped else loaded, eligible, settings, recent_items, parts, draft)
         tally, tuning = _on_ray(run, job, loaded, per)
-        for name in set(draft.names()) - {part_name(part) for part in range(len(job.parts))}:
+        for name in set(draft.names()) - {part_name(part) for part in range(len(parts))}:
             draft.file(name).remove()
         tally.update(unknown_filter_ids=len(eligible.unknown_ids), new_items=len(vocabulary) - bundle["items"])
         counts = {name: tally[name] for name in _COUNTS}
@@ -78,6 +75,12 @@ def _choose(
     if settings.per == "user" and not has_users:
         raise InputError("The log has no users. Use --per item or --queries, or prepare it again with --user-col.")
     return eligible, "query" if inputs.queries else settings.per or ("user" if has_users else "item")
+
+
+def _staged(inputs: ScoreInputs, vocabulary: Vocabulary, run: Run, draft: Draft) -> list[Location]:
+    """Query files in the draft, which is the one place that every node is known to reach."""
+    frames = queries_in(inputs.queries, run.scratch) if inputs.queries else single_items(vocabulary.ids)
+    return write_queries(frames, draft, "queries-")
 
 
 def _log_settings(run: Run, bundle: Manifest) -> LogSettings:

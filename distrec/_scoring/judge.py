@@ -60,7 +60,7 @@ class _Entrant:
         if not contender.second_stage:
             bundle = replace(bundle, second_stage=None)
         self.codes, self.counts = bundle.vocabulary.codes_of(in_shards), bundle.vocabulary.counts
-        self._lister = Lister(bundle, index="exact", use_gpu=use_gpu, novelty=contender.novelty)
+        self._lister = Lister(bundle, use_gpu=use_gpu, novelty=contender.novelty)
 
     def top_k(self, contexts: Ragged, k: int, seen: Ragged) -> Ints:
         return self._lister.top_k(contexts, k, seen)[0].items

@@ -9,26 +9,32 @@ import pyarrow.parquet as pq
 
 from distrec._storage import Location
 
+_MOST_ROWS = 1 << 21  # in a part's lists, so that an actor's memory does not grow with k
+
 
 @dataclass(frozen=True)
 class Part:
-    """One row group."""
+    """A row group or, where lists are long, a piece of one."""
 
     file: Location
     group: int
+    first: int
     queries: int
 
     def read(self) -> pl.DataFrame:
         with self.file.open() as source:
-            return pl.DataFrame(pq.ParquetFile(source).read_row_group(self.group))
+            return pl.DataFrame(pq.ParquetFile(source).read_row_group(self.group).slice(self.first, self.queries))
 
 
-def parts_of(query_files: Sequence[Location]) -> list[Part]:
+def parts_of(query_files: Sequence[Location], list_length: int) -> list[Part]:
     parts: list[Part] = []
+    most = _MOST_ROWS // list_length
     for file in query_files:
         with file.open() as source:
             metadata = pq.read_metadata(source)
-        parts += [Part(file, group, metadata.row_group(group).num_rows) for group in range(metadata.num_row_groups)]
+        for group in range(metadata.num_row_groups):
+            size = metadata.row_group(group).num_rows
+            parts += [Part(file, group, first, min(most, size - first)) for first in range(0, size, most)]
     return parts
 
 

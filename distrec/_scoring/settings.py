@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from distrec._rankers import IndexKind
+from distrec._lister import MAX_K
 from distrec._reranker import MAX_NOVELTY
 from distrec._schema import setting
 
 
 @dataclass(frozen=True)
 class ScoreSettings:
-    k: int = setting(20, "Items in a list.", ge=1)
+    k: int = setting(20, f"Items in a list, which holds at most {MAX_K:,}.", ge=1)
     queries: str | None = setting(None, "A file with `query` and `item` columns.", min_length=1)
     per: Literal["user", "item"] | None = setting(None, "With no queries file. Unset: `user` where the log has users.")
     allow: str | None = setting(None, "A file of the only items that may be listed.", min_length=1)
@@ -22,6 +22,8 @@ class ScoreSettings:
         ge=0,
         le=MAX_NOVELTY,
     )
-    index: IndexKind = setting("auto", "`exact`, `ann` for an approximate search, or `auto` to choose by size.")
+    index: Literal["auto", "exact", "ann"] = setting(
+        "auto", "`exact`, `ann` for an approximate search, or `auto` to choose by size."
+    )
     recall: float = setting(0.95, "The share of the exact lists that an approximate search must find.", gt=0, le=1)
     recent_items: int = setting(50, "How many of a user's latest items the model reads for a list per user.", ge=1)

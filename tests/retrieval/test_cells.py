@@ -112,7 +112,7 @@ def test_one_probe_still_gives_full_lists_under_a_filter(stored, share, k):
 @pytest.fixture
 def job(stored, tmp_path):
     random_queries(1000, seed=1).write_parquet(tmp_path / "queries.parquet", row_group_size=300)
-    parts = parts_of([Location.parse(tmp_path / "queries.parquet")])
+    parts = parts_of([Location.parse(tmp_path / "queries.parquet")], 20)
     return ScoringJob(stored, Eligible(np.arange(ITEMS)), ScoreSettings(index="ann"), None, parts, None)
 
 
