@@ -18,7 +18,7 @@ import polars as pl
 from distrec._config import Config, parse_assignments
 from distrec._data.log import open_log
 
-NIGHTS, SHUFFLED_NIGHT, GATE_FAILED = 7, 4, 3
+NIGHTS, SHUFFLED_NIGHT, GATE_FAILED, TRIES = 7, 4, 3, 3
 CONFIG = """\
 job = {{ logs = "events.parquet", out = "runs" }}
 data.window_days = {window_days}
@@ -35,11 +35,13 @@ def read_log(path: str, assignments: list[str]) -> pl.DataFrame:
 
 def night(folder: Path, day: date) -> tuple[int, str]:
     command = [sys.executable, "-m", "distrec", "nightly", "--config", "nightly.toml", "--date", str(day)]
-    done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    (folder / f"{day}.log").write_text(done.stdout)
-    if done.returncode not in (0, GATE_FAILED):
-        sys.exit(done.stdout)
-    return done.returncode, done.stdout
+    for _ in range(TRIES):  # as a scheduler would
+        done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        (folder / f"{day}.log").write_text(done.stdout)
+        if done.returncode in (0, GATE_FAILED):
+            return done.returncode, done.stdout
+        print(f"{day} exited {done.returncode}: {done.stdout.splitlines()[-1]}", file=sys.stderr, flush=True)
+    sys.exit(done.stdout)
 
 
 def figures(run: Path, output: str) -> list[str]:
