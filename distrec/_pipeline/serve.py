@@ -32,13 +32,13 @@ def serve(source: Location, host: str, port: int, config: Config, console: Conso
             _require_free(host, port)
         job = _job(source, config)
         LiveModel(job)  # a model or a filter that cannot work is refused before Ray starts
+        console.say(f"Starting Ray Serve, whose output goes to {log_file}. Ctrl-C stops it.")
         workers = cluster.workers()
         from distrec._serving.on_ray import serving  # Ray is imported only once the cluster has set it up
 
         with serving(job, workers, host, port) as health, suppress(KeyboardInterrupt):
             address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             console.say(f"Answering POST http://{address}/recommend on {workers}", style="bold")
-            console.say(f"  Ctrl-C stops it. Ray's output is in {log_file}.")
             _report_changes(health, console)
     console.say("Stopped.")
 
