@@ -19,7 +19,7 @@ from distrec._errors import ClusterError, InputError
 
 # Ray reads these when it is imported, which is why this module imports it late.
 _TUNING = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # or each checkpoint waits two seconds
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # or a failure, and the end, are noticed two seconds late
     "RAY_ENABLE_AUTO_CONNECT": "0",  # or a thread that outlives an interrupt may start a new cluster
     "RAY_COLOR_PREFIX": "0",
 }
@@ -78,15 +78,8 @@ def _local(cpus: int) -> Iterator[Path]:
         import ray
 
         try:
-            ray.init(
-                address="local",
-                num_cpus=cpus,
-                num_gpus=torch.cuda.device_count(),
-                include_dashboard=False,
-                # Workers find the user's cloud credentials in HOME, and what a killed one leaves is removed with ours.
-                runtime_env={"env_vars": {"HOME": user_home, "TMPDIR": home}},
-                _temp_dir=rays_own,
-            )
+            # Workers find the user's cloud credentials in HOME, and what a killed one leaves is removed with ours.
+            _start(cpus, rays_own, {"HOME": user_home, "TMPDIR": home})
             os.environ["HOME"] = user_home
             yield Path(home)
         finally:
@@ -100,6 +93,22 @@ def _local(cpus: int) -> Iterator[Path]:
             psutil.wait_procs(started, timeout=5)
 
 
+def _start(cpus: int, folder: str, workers_environment: dict[str, str]) -> None:
+    import ray
+
+    try:
+        ray.init(
+            address="local",
+            num_cpus=cpus,
+            num_gpus=torch.cuda.device_count(),
+            include_dashboard=False,
+            runtime_env={"env_vars": workers_environment},
+            _temp_dir=folder,
+        )
+    except Exception as error:  # on an overloaded machine Ray raises a bare Exception
+        raise ClusterError(f"Ray did not start: {logged_cause(error)} Run the same command again.") from error
+
+
 @contextmanager
 def _failures_named(log_file: Path) -> Iterator[None]:
     import ray.train
@@ -107,9 +116,13 @@ def _failures_named(log_file: Path) -> Iterator[None]:
     try:
         yield
     except (ray.exceptions.RayError, ray.train.TrainingFailedError) as error:
-        print(error, file=sys.stderr)  # into the log file
-        cause = str(error).strip().splitlines()[-1]
-        raise ClusterError(f"A Ray worker failed: {cause}\nIts full output is in {log_file}.") from error
+        raise ClusterError(f"A Ray worker failed: {logged_cause(error)}\nIts full output is in {log_file}.") from error
+
+
+def logged_cause(error: Exception) -> str:
+    """One line for the user. The rest goes to Ray's log file."""
+    print(error, file=sys.stderr)
+    return (str(error).strip() or type(error).__name__).splitlines()[-1]
 
 
 @contextmanager

@@ -102,12 +102,15 @@ class Location:
     def create(self) -> pa.NativeFile:
         return self.filesystem.open_output_stream(self.path, compression=None)
 
+    def copy_to(self, target: "Location") -> None:
+        fs.copy_files(self.path, target.path, self.filesystem, target.filesystem)
+
     def on_disk(self, scratch: Path) -> Path:
         """This file as a local path: itself, or a copy in `scratch`."""
         if self.is_local:
             return Path(self.path)
         copy = scratch / f"{secrets.token_hex(4)}-{self.name}"
-        fs.copy_files(self.path, str(copy), self.filesystem, fs.LocalFileSystem())
+        self.copy_to(self.parse(copy))
         return copy
 
     @contextmanager
@@ -122,7 +125,7 @@ class Location:
             return
         with tempfile.TemporaryDirectory() as scratch:
             yield Path(scratch, self.name)
-            fs.copy_files(str(Path(scratch, self.name)), self.path, fs.LocalFileSystem(), self.filesystem)
+            self.parse(Path(scratch, self.name)).copy_to(self)
 
     def read_text(self) -> str:
         with self.filesystem.open_input_stream(self.path, compression=None) as file:

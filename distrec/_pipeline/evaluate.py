@@ -1,9 +1,10 @@
 """The `evaluate` stage: the evaluated model beside the baselines, on the test slice."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from distrec._bundle import Bundle
+from distrec._data.names import ItemNames
 from distrec._data.prepared import Prepared
 from distrec._errors import InputError
 from distrec._evaluation.verdict import NO_CASES, verdict
@@ -14,7 +15,7 @@ from distrec._pipeline.variants import variants_of
 from distrec._registry import BASELINES
 from distrec._schema import METRICS, RANKER, REPORT, TRAIN, VALIDATION
 from distrec._scoring.judge import Contender, JudgingJob
-from distrec._stage import FORMAT_VERSION, Manifest
+from distrec._stage import FORMAT_VERSION, Manifest, fingerprint
 from distrec._storage import Location
 from distrec._training.baselines import fit_on_train_slice
 
@@ -23,10 +24,34 @@ _NOTABLE_SHARE = 0.05
 
 
 def evaluate(run: Run) -> None:
-    own_reports(run.folder)
-    manifest = evaluated_manifest(run.folder)
-    prepared, bundle = run.prepared_for(manifest), Bundle.load(manifest)
+    evaluated_manifest(run.folder)  # so that a mistyped folder is not made
+    run.claim()
+    reports, manifest = own_reports(run.folder), evaluated_manifest(run.folder)
+    prepared = run.prepared_for(manifest)
     names = item_names(run, prepared)
+    settings = asdict(replace(run.config.evaluate, items=None)), keeps_seen(run, manifest), run.config.score.novelty
+    inputs = fingerprint(manifest.content, settings, asdict(names))
+    if len(reports) == 2 and not run.overwrite and (results := _stored_results(run.folder, inputs)):
+        run.console.say(f"Already evaluated: {run.folder / METRICS}", style="bold")
+    else:
+        results, page = _evaluation(run, manifest, prepared, names)
+        (run.folder / REPORT).write_text(page)
+        (run.folder / METRICS).write_json(results | {"evaluation": fingerprint(inputs, results, page)})
+    _summarise(run, results)
+
+
+def _stored_results(folder: Location, inputs: str) -> dict[str, Any] | None:
+    """Provided that both files are whole, belong together, and were made from these inputs."""
+    try:
+        results, page = (folder / METRICS).read_json(), (folder / REPORT).read_text()
+    except ValueError:
+        return None
+    return results if results.pop("evaluation", None) == fingerprint(inputs, results, page) else None
+
+
+def _evaluation(run: Run, manifest: Manifest, prepared: Prepared, names: ItemNames) -> tuple[dict[str, Any], str]:
+    """The figures, and the report's page."""
+    bundle = Bundle.load(manifest)
     variants = variants_of(bundle, manifest, run.config.score.novelty)
     contenders = {bundle.name: Contender(manifest)} | {each.name: each.contender for each in variants}
     job = JudgingJob(prepared, contenders, run.config.evaluate, keeps_seen(run, manifest))
@@ -69,9 +94,7 @@ def evaluate(run: Run) -> None:
         "skipped": skipped,
         **_background(manifest, prepared),
     }
-    (run.folder / REPORT).write_text(report_page(results, bundle, prepared, exam.cases, names))
-    (run.folder / METRICS).write_json(results)
-    _summarise(run, results)
+    return results, report_page(results, bundle, prepared, exam.cases, names)
 
 
 def own_reports(folder: Location) -> list[Location]:

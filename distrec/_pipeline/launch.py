@@ -5,15 +5,20 @@ from contextlib import contextmanager
 
 import torch
 
+from distrec._cluster import Workers
 from distrec._errors import InputError
 from distrec._pipeline.run import Run
+from distrec._ray_session import logged_cause
 from distrec._schema import CHECKPOINTS, TENSORBOARD, TRAIN
 from distrec._training.checkpoint import Checkpoint
+from distrec._training.checkpoint_store import CheckpointStore
 from distrec._training.display import show_progress
 from distrec._training.job import Job, Report
 from distrec._training.loop import Progress
 from distrec._training.ranks import world_size
 from distrec._training.tensorboard import job_folder, record_events
+
+_RESTARTS_WITHOUT_PROGRESS = 3
 
 Launch = Callable[[Run, Job], None]
 
@@ -25,12 +30,31 @@ def on_ray(run: Run, job: Job) -> None:
             f"The train slice's {groups} {job.prepared.unit} are too few for {wanted} workers. "
             "Lower --workers, or give a longer log."
         )
-    workers = run.cluster.workers()
-    from distrec._training.on_ray import train_on_ray  # Ray is imported only once the cluster has set it up
-
+    job.prepared.manifest.verify()  # once here, rather than on every worker
+    workers, checkpoints = run.cluster.workers(), CheckpointStore(run.folder / CHECKPOINTS, job.fingerprint)
     run.console.say(f"Training {job.name} on {workers}", style="bold")
+    if checkpoints.drop_if_damaged():
+        run.console.say(f"  The checkpoint in {checkpoints.folder} is damaged, so training starts afresh.")
+    elif checkpoints.latest():
+        run.console.say("  Going on from the last checkpoint.")
     with _watching(run, job) as show:
-        train_on_ray(job, workers, run.folder / CHECKPOINTS, show)
+        _train_with_restarts(run, job, workers, checkpoints, show)
+
+
+def _train_with_restarts(run: Run, job: Job, workers: Workers, checkpoints: CheckpointStore, show: Report) -> None:
+    from distrec._training.on_ray import WORKER_FAILURES, train_on_ray  # once the cluster has set Ray up
+
+    fruitless = 0
+    while True:
+        before = checkpoints.latest()
+        try:
+            return train_on_ray(job, workers, checkpoints, show)
+        except WORKER_FAILURES as error:
+            fruitless = fruitless + 1 if checkpoints.latest() == before else 0
+            if fruitless > _RESTARTS_WITHOUT_PROGRESS:
+                raise
+            show(f"  Starting again from the last checkpoint, because a worker failed: {logged_cause(error)}")
+        workers = run.cluster.room_for(workers)
 
 
 def in_this_process(run: Run, job: Job) -> None:

@@ -3,8 +3,8 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from distrec._cluster import Cluster
@@ -13,7 +13,7 @@ from distrec._console import Console
 from distrec._data.prepared import Prepared
 from distrec._errors import InputError
 from distrec._schema import PREPARED, RAY_LOG
-from distrec._stage import Manifest
+from distrec._stage import Manifest, locked
 from distrec._storage import Location
 
 
@@ -25,6 +25,25 @@ class Run:
     overwrite: bool
     scratch: Path
     cluster: Cluster
+    _locks: ExitStack
+    _claimed: list[Location] = field(default_factory=list)
+
+    def claim(self) -> None:
+        """Call before writing in the run. Until the command ends, no other job may."""
+        if self._claimed:
+            return
+        self.cluster.share(self.folder, writing=True)
+        try:
+            self._locks.enter_context(locked(self.folder))
+        except OSError as error:
+            raise InputError(f"Cannot write in {self.folder}: {error}. Check the path and your right to it.") from None
+        self._claimed.append(self.folder)
+        if not self.folder.is_local:
+            self._locks.callback(_keep_ray_log, self.cluster.log_file, self.folder / RAY_LOG)
+
+    def share_output(self, out: Location) -> None:
+        """Call before workers write a stage outside the run. On a disk its draft lies beside it."""
+        self.cluster.share(out.parent if out.is_local else out, writing=True)
 
     def prepared_for(self, bundle: Manifest) -> Prepared:
         """The prepared log that a model was trained on."""
@@ -43,12 +62,20 @@ def open_run(uri: str | os.PathLike[str], config: Config, console: Console, over
     folder.require_room_for_folder()
     with (
         tempfile.TemporaryDirectory(prefix="distrec-") as scratch,
-        Cluster(config.cluster, _ray_log(folder)) as cluster,
+        ExitStack() as locks,  # held until the workers have ended
+        Cluster(config.cluster, _ray_log(folder), console.say) as cluster,
     ):
-        yield Run(folder, config, console, overwrite, Path(scratch), cluster)
+        cluster.share(folder, writing=False)
+        yield Run(folder, config, console, overwrite, Path(scratch), cluster, locks)
 
 
 def _ray_log(folder: Location) -> Path:
     if folder.is_local and (not folder.exists() or os.access(folder.path, os.W_OK)):
         return Path(folder.path, RAY_LOG)
     return Path(tempfile.gettempdir(), f"distrec-ray-{os.getpid()}.log")
+
+
+def _keep_ray_log(log_file: Path, copy: Location) -> None:
+    """The driver's own disk may be gone by the morning."""
+    with suppress(OSError):
+        Location.parse(log_file).copy_to(copy)

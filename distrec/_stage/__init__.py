@@ -7,6 +7,6 @@ and refusing a mismatch all come from comparing it.
 from distrec._stage.drafts import Draft
 from distrec._stage.lock import locked
 from distrec._stage.manifest import FORMAT_VERSION, MANIFEST, Manifest
-from distrec._stage.stage import Stage, fingerprint
+from distrec._stage.stage import NoRoomError, Stage, fingerprint
 
-__all__ = ["FORMAT_VERSION", "MANIFEST", "Draft", "Manifest", "Stage", "fingerprint", "locked"]
+__all__ = ["FORMAT_VERSION", "MANIFEST", "Draft", "Manifest", "NoRoomError", "Stage", "fingerprint", "locked"]

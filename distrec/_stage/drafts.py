@@ -4,11 +4,14 @@ import ctypes
 import os
 import secrets
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from distrec._stage.manifest import MANIFEST, Manifest
+from distrec._stage.manifest import MANIFEST, Manifest, entries_for, entry_for
 from distrec._storage import Location
 
 _MARK = ".draft-"
@@ -21,6 +24,7 @@ class Draft:
     folder: Location
     prefix: str = ""
     details: dict[str, Any] = field(default_factory=dict)  # goes into the manifest
+    _uploaded: dict[str, dict[str, Any]] = field(default_factory=dict, init=False, repr=False)  # their entries
 
     def file(self, name: str) -> Location:
         return self.folder / (self.prefix + name)
@@ -29,6 +33,24 @@ class Draft:
         """Of the files written so far. A hidden one is what a killed `Location.replacing` left."""
         found = [info.base_name for info in self.folder.children() if info.base_name.startswith(self.prefix)]
         return [name.removeprefix(self.prefix) for name in found if not name.startswith(".")]
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """A local folder to write files in: the draft itself, or one that is uploaded and so need not be read back."""
+        if self.folder.is_local and not self.prefix:
+            yield Path(self.folder.path)
+            return
+        with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+            yield Path(scratch)
+            for copy in map(Location.parse, Path(scratch).iterdir()):
+                copy.copy_to(self.file(copy.name))
+                self._uploaded[copy.name] = entry_for(copy) | {"path": self.file(copy.name).name}
+
+    def entries(self) -> dict[str, dict[str, Any]]:
+        """For the manifest."""
+        return (
+            entries_for({name: self.file(name) for name in self.names() if name not in self._uploaded}) | self._uploaded
+        )
 
 
 class DiskDrafts:

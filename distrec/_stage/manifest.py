@@ -1,9 +1,12 @@
 """The record of a finished stage, and the check that its files are still the ones that it wrote."""
 
+import tempfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from distrec._errors import InputError
@@ -29,7 +32,7 @@ class Manifest:
         try:
             manifest = cls(folder, content := file.read_json())
             found, newer = content["kind"], content["format_version"] > FORMAT_VERSION
-            strays = [] if newer else [path for path in manifest.paths() if not _is_plain_name(path)]
+            strays = [] if newer else [each for each in manifest.names() + manifest.paths() if not _is_plain_name(each)]
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise InputError(f"{file} is damaged or is not distrec's. Remove it, or use another folder.") from None
         if found != kind:
@@ -42,7 +45,7 @@ class Manifest:
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.content:
-            raise InputError(f"{self.folder / MANIFEST} is damaged: it has no {key}. Restore it, or remove the folder.")
+            raise self._lacking(key)
         return self.content[key]
 
     @property
@@ -58,14 +61,10 @@ class Manifest:
 
     def file(self, name: str) -> Location:
         """Where a named file is. The first call reads it through, to check that it is whole."""
-        if (entry := self["files"].get(name)) is None:
-            raise InputError(
-                f"{self.folder / MANIFEST} is damaged: it has no {name}. Restore it, or remove the folder."
-            )
-        file = self.folder / entry["path"]
-        if name not in self._whole and not _matches(file, entry):
-            raise InputError(f"{file} is missing or damaged. Restore it, or make it again with --overwrite.")
-        self._whole.add(name)
+        file = self.folder / self._entry(name)["path"]
+        if name not in self._whole:
+            self._require_whole(name, file)
+            self._whole.add(name)
         return file
 
     def verify(self) -> None:
@@ -73,26 +72,52 @@ class Manifest:
         with ThreadPoolExecutor(_READERS) as pool:
             list(pool.map(self.file, self.names()))
 
+    @contextmanager
+    def on_disk(self, names: Iterable[str] | None = None) -> Iterator[Path]:
+        """A local folder in which those files, or all, are whole under their names. Each is fetched only once."""
+        names = self.names() if names is None else names
+        if self.folder.is_local and all(self._entry(name)["path"] == name for name in self.names()):
+            for name in names:
+                self.file(name)
+            yield Path(self.folder.path)
+            return
+        with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+            for name in names:
+                copy = Location.parse(scratch) / name
+                with suppress(FileNotFoundError):
+                    (self.folder / self._entry(name)["path"]).copy_to(copy)
+                self._require_whole(name, copy)
+            yield Path(scratch)
+
+    def _entry(self, name: str) -> dict[str, Any]:
+        if name not in self["files"]:
+            raise self._lacking(name)
+        return self["files"][name]
+
+    def _lacking(self, what: str) -> InputError:
+        return InputError(f"{self.folder / MANIFEST} is damaged: it has no {what}. Restore it, or remove the folder.")
+
+    def _require_whole(self, name: str, copy: Location) -> None:
+        entry, info = self._entry(name), copy.info()
+        has_its_size = info.is_file and info.size == entry.get("bytes")
+        if not has_its_size or ("crc32" in entry and entry_for(copy)["crc32"] != entry["crc32"]):
+            raise InputError(
+                f"{self.folder / entry['path']} is missing or damaged. Restore it, or make it again with --overwrite."
+            )
+
 
 def entries_for(files: Mapping[str, Location]) -> dict[str, dict[str, Any]]:
     """A manifest's `files`."""
     with ThreadPoolExecutor(_READERS) as pool:
-        return dict(zip(files, pool.map(_entry, files.values()), strict=True))
+        return dict(zip(files, pool.map(entry_for, files.values()), strict=True))
 
 
-def _entry(file: Location) -> dict[str, Any]:
+def entry_for(file: Location) -> dict[str, Any]:
     size = checksum = 0
     with file.filesystem.open_input_stream(file.path, compression=None) as source:
         while block := source.read_buffer(_BLOCK_BYTES):
             size, checksum = size + len(block), zlib.crc32(block, checksum)
     return {"path": file.name, "bytes": size, "crc32": f"{checksum:08x}"}
-
-
-def _matches(file: Location, entry: dict[str, Any]) -> bool:
-    info = file.info()
-    if not info.is_file or info.size != entry.get("bytes"):
-        return False
-    return "crc32" not in entry or _entry(file)["crc32"] == entry["crc32"]
 
 
 def _is_plain_name(path: str) -> bool:

@@ -1,7 +1,9 @@
 """Whether a stage's output is there already, and writing it so that it appears whole or not at all."""
 
+import errno
 import hashlib
 import json
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -12,8 +14,12 @@ from typing import Any
 from distrec._errors import InputError
 from distrec._stage.drafts import DiskDrafts, Draft, StoreDrafts
 from distrec._stage.lock import locked
-from distrec._stage.manifest import FORMAT_VERSION, MANIFEST, Manifest, entries_for
+from distrec._stage.manifest import FORMAT_VERSION, MANIFEST, Manifest
 from distrec._storage import Location
+
+
+class NoRoomError(OSError):
+    """A disk or a quota is full."""
 
 
 def fingerprint(*parts: Any) -> str:
@@ -57,17 +63,23 @@ class Stage:
         with locked(self.folder, drafts.lock) as confirm_lock:
             token = self._resumable_token() if resumable else secrets.token_hex(4)
             drafts.sweep(keep=token)
+            draft = drafts.open(token)
             try:
-                yield (draft := drafts.open(token))
+                yield draft
                 header = {"kind": self.kind, "format_version": FORMAT_VERSION, "fingerprint": self.fingerprint}
-                files = entries_for({name: draft.file(name) for name in draft.names()})
+                files = draft.entries()
                 self.require_replaceable()
                 confirm_lock()
                 drafts.commit(draft, header | draft.details | {"files": files})
-            except BaseException:
+            except BaseException as error:
                 with suppress(OSError, InputError):  # the first failure says more
                     confirm_lock()
-                    drafts.sweep(keep=token if resumable else None)
+                    drafts.sweep(keep=token if resumable and draft.names() else None)
+                if reason := _lack_of_room(error):
+                    raise NoRoomError(
+                        f"Cannot write {self.folder}: {reason}. What was finished is unharmed. "
+                        "Make room, and run the same command again."
+                    ) from error
                 raise
             drafts.sweep()
 
@@ -103,3 +115,9 @@ class Stage:
         """It changes with the old output, so that damaged files are not resumed when they are made again."""
         old = Manifest.find(self.folder, self.kind)
         return fingerprint(self.fingerprint, old and old["files"])[:12]
+
+
+def _lack_of_room(error: BaseException) -> str | None:
+    """By the system's own words, since Arrow, Polars, safetensors and Ray each wrap them in an error of their own."""
+    reasons = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+    return next((reason for reason in reasons if reason in str(error)), None)

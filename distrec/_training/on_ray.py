@@ -1,8 +1,7 @@
-"""Ray Train launches the loop on each worker, stores its checkpoints and restarts it from them."""
+"""Ray Train launches the loop on each worker, and ends them all when one fails."""
 
 import pickle
 import secrets
-import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,44 +15,47 @@ import torch
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Empty, Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distrec._cluster import Workers
 from distrec._errors import InputError, TrainingError
-from distrec._storage import Location
-from distrec._training.checkpoint import Checkpoint
-from distrec._training.checkpoint_files import read_checkpoint, write_checkpoint
+from distrec._stage import Manifest, NoRoomError
+from distrec._training.checkpoint_store import CheckpointStore, restore
 from distrec._training.job import Job, Report
 from distrec._training.loop import Progress
 from distrec._training.ranks import rank
 
-_RESTARTS = 3
+WORKER_FAILURES = (ray.train.TrainingFailedError, ray.exceptions.RayError)
 
 
-def train_on_ray(job: Job, workers: Workers, checkpoints: Location, show: Report) -> None:
-    events = Queue(actor_options={"num_cpus": 0})
+def train_on_ray(job: Job, workers: Workers, checkpoints: CheckpointStore, show: Report) -> None:
+    """One try, from the latest checkpoint. Another may get past any of WORKER_FAILURES."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    events, latest = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here}), checkpoints.latest()
     trainer = TorchTrainer(
-        lambda: _work(job, workers.threads, events),
+        lambda: _work(job, workers.threads, latest, checkpoints, events),
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers.count, use_gpu=workers.use_gpu, resources_per_worker=workers.resources
         ),
         torch_config=_OneMachineConfig(folder=workers.local_folder) if workers.local_folder else None,
         run_config=ray.train.RunConfig(
-            # Ray resumes any run of the same name, so the name is the fingerprint of data and settings.
-            name=job.fingerprint,
-            storage_path=checkpoints.path,
-            storage_filesystem=checkpoints.filesystem,
-            checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
-            failure_config=ray.train.FailureConfig(max_failures=_RESTARTS),
+            name=checkpoints.folder.name,
+            storage_path=checkpoints.folder.parent.path,
+            storage_filesystem=checkpoints.folder.filesystem,
+            # Ray's own restarts would wait for ever for a node that is gone.
+            failure_config=ray.train.FailureConfig(
+                max_failures=0, controller_failure_limit=0, max_preemption_failures=0
+            ),
         ),
     )
-    outcome = _in_background(trainer.fit)
-    while not (outcome.done() and events.empty()):
-        with suppress(Empty):
-            event = pickle.loads(events.get(timeout=0.2))
-            if isinstance(event, Exception):
-                outcome.result()
-                raise event
-            show(event)
+    outcome, errors = _in_background(trainer.fit), list[Exception]()
+    with suppress(ray.exceptions.RayActorError):  # without their queue the workers fail too
+        while not (outcome.done() and events.empty()):
+            with suppress(Empty):
+                event = pickle.loads(events.get(timeout=0.2))
+                (errors.append if isinstance(event, Exception) else show)(event)
+    if errors:
+        raise errors[0]
     outcome.result()
 
 
@@ -97,27 +99,14 @@ def _in_background(function: Callable[[], Any]) -> Future[Any]:
     return outcome
 
 
-def _work(job: Job, threads: int, events: Queue) -> None:
-    def tell(event: Progress | str | Exception) -> None:
+def _work(job: Job, threads: int, latest: Manifest | None, checkpoints: CheckpointStore, events: Queue) -> None:
+    def tell(event: Progress | str) -> None:
         if rank() == 0:
             events.put(pickle.dumps(event))  # as bytes, or the queue's actor would import torch to read it
 
     torch.set_num_threads(threads)
     try:
-        job.run(_restore(), get_device(), tell, _save)
-    except (InputError, TrainingError) as error:  # every rank meets it, and a restart would too
-        tell(error)
-
-
-def _restore() -> Checkpoint:
-    if (stored := ray.train.get_checkpoint()) is None:
-        return Checkpoint()
-    with stored.as_directory() as folder:
-        return read_checkpoint(Path(folder))
-
-
-def _save(state: Checkpoint) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        if rank() == 0:
-            write_checkpoint(state, Path(folder))
-        ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if rank() == 0 else None)
+        job.run(restore(latest), get_device(), tell, checkpoints.save)
+    except (InputError, TrainingError, NoRoomError) as error:  # a restart would meet it too
+        events.put(pickle.dumps(error))
+        raise
