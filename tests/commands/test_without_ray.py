@@ -31,7 +31,7 @@ def test_help_imports_nothing_heavy():
     ("log", "options", "words"),
     [
         (None, ["--overwrite"], ["log.csv"]),
-        ("basket,sku\n1,a\n", ["--overwrite"], ["sku", "--item-col"]),
+        ("basket,what\n1,a\n", ["--overwrite"], ["what", "--item-col"]),
         ("basket,item\n", ["--overwrite"], ["empty"]),
         ("basket,item,time\n1,a,03/04/2021\n1,b,03/04/2021\n", ["--overwrite"], ["--time-format"]),
         ("basket,item\n1,a\n1,b\n", ["--overwrite", "--set", "train.epoch=2"], ["train.epochs"]),

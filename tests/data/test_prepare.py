@@ -248,7 +248,7 @@ def test_the_atem_protocol_agrees_with_a_brute_force_reference(prepare, settings
     [
         ("histories", pl.all(), "cuts baskets, not histories"),
         ("baskets", pl.exclude("time"), "has no dates"),
-        ("baskets", ["basket", "item", pl.col("time").dt.epoch("s")], "%s for seconds"),
+        ("baskets", ["basket", "item", pl.col("time").dt.epoch("d")], "%s for seconds"),
         ("baskets", [pl.int_range(pl.len()).alias("basket"), "item", "time"], "are alone in their basket"),
     ],
 )
