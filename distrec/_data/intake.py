@@ -1,12 +1,13 @@
 """The first step of `prepare`: the log is read once, and spilled by basket and by user."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 
 import polars as pl
 
+from distrec._data.columns import QUANTITY
 from distrec._data.log import Log
 from distrec._data.queries import USABLE
 from distrec._data.settings import DataSettings
@@ -49,7 +50,7 @@ def _spill(key: str, settings: DataSettings, scratch: Draft, lane: tuple[int, Lo
     may_be_positions = BASKET in log.schema and TIME in log.schema and log.schema[TIME].is_integer()
     for batch in log.batches(may_be_empty=True):
         intake.rows += len(batch)
-        marked = batch.with_columns(_passing(batch, _rules(content, settings), intake.dropped).alias(USABLE))
+        marked = batch.with_columns(_passing(batch, _rules(log.schema, settings), intake.dropped).alias(USABLE))
         intake.dropped[f"have no {key}"] += int((marked[key].is_null() & marked[USABLE]).sum())
         for role, spills in intake.spills.items():
             context = [BASKET] if role == USER and may_be_positions else []
@@ -58,13 +59,15 @@ def _spill(key: str, settings: DataSettings, scratch: Draft, lane: tuple[int, Lo
     return intake
 
 
-def _rules(content: Iterable[str], settings: DataSettings) -> dict[str, pl.Expr]:
-    rules = {f"have no {column}": pl.col(column).is_not_null() for column in content}
+def _rules(roles: Collection[str], settings: DataSettings) -> dict[str, pl.Expr]:
+    rules = {f"have no {column}": pl.col(column).is_not_null() for column in (ITEM, TIME) if column in roles}
     if wanted := settings.event_types:
         event = pl.col(EVENT).cast(pl.String).str.strip_chars().str.to_lowercase()
         rules[f"have an event type other than {', '.join(wanted)} (data.events)"] = event.is_in(wanted)
     if (least := settings.min_rating) is not None:
         rules[f"lack a rating of {least:g} or more (data.min_rating)"] = pl.col(RATING) >= least
+    if QUANTITY in roles:
+        rules["have a quantity of zero or less (data.drop_returns)"] = pl.col(QUANTITY).fill_null(1) > 0
     return rules
 
 

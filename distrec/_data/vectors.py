@@ -10,10 +10,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from distrec._data.columns import first_column, missing_column
-from distrec._data.ids import clean_ids, common_id_dtype
+from distrec._data.columns import LogSettings, column_like_logs, find_column, missing_column
+from distrec._data.files import File, reading
+from distrec._data.formats.columnar import PARQUET, Parquet
+from distrec._data.formats.table import Column
+from distrec._data.id_values import clean_ids, common_id_dtype
 from distrec._data.provenance import Provenance
-from distrec._data.sources import File, find_files, reading
+from distrec._data.sources import find_files
 from distrec._errors import InputError
 from distrec._schema import EVALUATED, FINAL, ITEM, VECTOR
 from distrec._stage import Manifest, Stage
@@ -115,19 +118,19 @@ class SuppliedVectors:
 
 
 def _read_file(file: File, item_col: str | None) -> pl.DataFrame:
-    if not file.starts_with(b"PAR1"):
+    if not file.starts_with(PARQUET):
         raise InputError(f"{file.name} is not Parquet. Save the vectors as Parquet with columns item and vector.")
     with reading(file.name):
-        table = pl.read_parquet(file.path, glob=False)
-    columns = {}
-    for role, other_name in ((ITEM, item_col), (VECTOR, None)):
-        if (header := first_column(table.columns, [role, other_name], file.name)) is None:
-            raise missing_column(file.name, table.columns, role, "A file of vectors needs columns item and vector.")
-        columns[role] = table[header]
-    dtype = columns[VECTOR].dtype
+        table = Parquet(file)
+    id_header = column_like_logs(table, ITEM, LogSettings(item_col=item_col))
+    if id_header is None or (vector_header := find_column(table, VECTOR)) is None:
+        raise missing_column(table, VECTOR if id_header else ITEM, "A file of vectors needs columns item and vector.")
+    dtype = table.dtype_of(vector_header)
     if not (isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_numeric()):
         raise InputError(f"{file.name}'s vector column holds {dtype}. Save each vector as a list of numbers.")
-    ids, vectors = clean_ids(columns[ITEM], f"{file.name}'s item column"), columns[VECTOR].cast(pl.List(pl.Float32))
+    no_rows = pl.DataFrame(schema={id_header: table.dtype_of(id_header), vector_header: dtype})
+    rows = pl.concat([no_rows, *table.chunks(no_rows.columns)])
+    ids, vectors = clean_ids(rows[id_header], Column(table, id_header)), rows[vector_header].cast(pl.List(pl.Float32))
     place = pl.struct(file=pl.lit(file.name), row=pl.int_range(1, pl.len() + 1))
     return pl.DataFrame({ITEM: ids, VECTOR: vectors}).with_columns(place.alias(_PLACE))
 

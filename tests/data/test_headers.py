@@ -3,24 +3,19 @@ import gzip
 import polars as pl
 import pytest
 
-from distrec._data.headers import Header, find_header
+from distrec._data.formats.headers import Header, find_header
 from distrec._data.ids import read_ids
-from distrec._data.log import LogSettings, open_log, open_queries
+from distrec._data.log import LogSettings, open_queries
 from distrec._errors import InputError
+from tests.data.reading import opened, rows, write
 
 TEXT = "1,007,5\n2,crème,6\n"
 ROWS = [("007", "1", 5), ("crème", "2", 6)]
 BIG5 = "會員;商品;日期\r\n".encode("big5")
 
 
-def write(tmp_path, content, name="log.dat"):
-    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return str(tmp_path / name)
-
-
 def read(tmp_path, content, columns="user, item, time", **settings):
-    log = open_log([write(tmp_path, content)], LogSettings(columns=columns, **settings), tmp_path)
-    return pl.concat(log.batches()).rows()
+    return rows(opened(tmp_path, content, "log.dat", columns=columns, **settings))
 
 
 def test_the_header_is_the_line_that_names_the_columns():
@@ -66,7 +61,7 @@ FAULTS = {
     "a header with some names": ("user,sku1,day1\n" + TEXT, {}, r"log\.skip_lines=1"),
     "two separators fit": ("1;2,5\n2;3,5\n", {"columns": "user,item"}, r"log\.separator"),
     "a quote as separator": (TEXT, {"separator": '"'}, r"log\.separator cannot be"),
-    "short row": ("1::a::5\n2::b\n", {}, "the row '2::b' has 2"),
+    "short row": ("1::a::5\n2::b\n", {}, "the row '2::b' in line 2 has 2"),
     "only a header": (BIG5, {"skip_lines": 1}, "is empty"),
 }
 

@@ -73,8 +73,8 @@ def test_the_logs_encoding_applies_but_not_its_layout(read):
         ("item,name\nA,Milk\n", None, "names none of the log's items: it has ids such as 'A', and the log has 'a'"),
         ("item,name\na,\n", None, "no row with both"),
         ("", None, "no row with both"),
-        ('{"item": "a", "name": {"en": "Milk"}}\n', None, "lists or objects"),
-        (pl.DataFrame({"item": ["a"], "name": [b"\xff"]}), None, "is not text"),
+        ('{"item": "a", "name": {"en": "Milk"}}\n', None, "not text"),
+        (pl.DataFrame({"item": ["a"], "name": [b"\xff"]}), None, "not text"),
     ],
 )
 def test_a_table_that_cannot_name_the_items_is_refused(read, content, name_col, message):

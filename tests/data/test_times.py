@@ -3,6 +3,8 @@ from datetime import date, datetime
 import polars as pl
 import pytest
 
+from distrec._data.formats.columnar import PolarsFrame
+from distrec._data.formats.table import Column
 from distrec._data.times import choose_reader
 from distrec._errors import InputError
 
@@ -11,9 +13,13 @@ TEN = datetime(2021, 4, 3, 10)
 
 
 def read(*files, time_format=None):
-    chunks = [(f"file {number}", pl.Series(values)) for number, values in enumerate(files)]
+    chunks = []
+    for number, values in enumerate(map(pl.Series, files)):
+        table = PolarsFrame(values.to_frame("time"))
+        table.name = f"file {number}"
+        chunks.append((Column(table, "time"), values))
     reader = choose_reader(iter(chunks), time_format)
-    times = pl.concat(reader.read(values, name) for name, values in chunks)
+    times = pl.concat(reader.read(values, column) for column, values in chunks)
     assert times.dtype == reader.dtype
     return times.to_list()
 
@@ -25,6 +31,8 @@ def test_spellings_and_offsets_may_be_mixed():
         "2021-04-03T12:00:00+02:00",
         "2021-04-03 05:00:00.000-05",
         "2021-04-03 10:00:00 UTC",
+        "2021-04-03 06:00:00 -0400",
+        "Sat, 03 Apr 2021 10:00:00 GMT",
         " 2021/04/03 10:00 ",
         "Apr 3, 2021 10:00 AM",
     ]
@@ -45,11 +53,13 @@ def test_whole_numbers_stay_as_they_are():
 
 
 def test_fractions_keep_their_order():
-    assert read(["1700000000"], ["1700000000.25"], [1700000000.125]) == [
-        1700000000_000000,
-        1700000000_250000,
-        1700000000_125000,
-    ]
+    assert read(["17"], ["17.25"], [17.125]) == [17_000000, 17_250000, 17_125000]
+
+
+@pytest.mark.parametrize("first", [1617444000, "1617444000000", 1617444000.0, "1617444000000000"])
+def test_a_count_since_1970_is_a_time_in_whichever_unit_each_file_has(first):
+    later = [1617444000], ["1617444000000", ""], [1617444000 * 10**9], ["1617444000.25"], [0]
+    assert read([first], *later) == [TEN, TEN, TEN, None, TEN, TEN.replace(microsecond=250_000), datetime(1970, 1, 1)]
 
 
 @pytest.mark.parametrize(
@@ -62,12 +72,16 @@ def test_a_later_file_settles_the_order_of_day_and_month(early, late):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (["01/01/2021", "03/04/2021"], "'03/04/2021'.*--time-format '%d/%m/%Y' or --time-format '%m/%d/%Y'"),
+        (
+            ["01/01/2021", "03/04/2021"],
+            "'03/04/2021' in row 2, which is ambiguous.*--time-format '%d/%m/%Y' or --time-format '%m/%d/%Y'",
+        ),
+        ([3042021, 1052021], "year last. Give --time-format '%d%m%Y' or --time-format '%m%d%Y'"),
         (["13/04/21"], "--time-format '%d/%m/%y' or --time-format '%y/%m/%d'"),
     ],
 )
 def test_ambiguous_dates_are_refused(values, message):
-    with pytest.raises(InputError, match=f"file 0 has ambiguous dates.*{message}"):
+    with pytest.raises(InputError, match=f"file 0.*{message}"):
         read(values)
 
 
@@ -105,5 +119,5 @@ def test_a_stated_format_is_followed(value, time_format, expected):
     ],
 )
 def test_an_unreadable_time_is_named(good, bad, time_format):
-    with pytest.raises(InputError, match=f"file 1 has the time '{bad}'.*--time-format"):
+    with pytest.raises(InputError, match=f"file 1.* holds '{bad}' in row 2.*--time-format"):
         read([good], [good, bad], time_format=time_format)

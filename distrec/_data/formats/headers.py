@@ -1,26 +1,29 @@
-"""Where a delimited file's rows begin, what separates their fields, and what those are called."""
+"""Where a table's rows begin, what separates their fields, and what those are called."""
 
 import csv
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from distrec._data.columns import fold
 from distrec._errors import InputError
 
 SEPARATORS = (",", ";", "\t", "|", "::")
 STAND_IN = "\x1f"  # takes a separator's place, since CSV readers split at one byte
+WHOLE_LINES = "\x1e"  # the separator of a table with one column, whose values may hold any other
 HEADER_LINES = 50  # how far down a file its header may be
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What the user says of a log's delimited files. It does not describe their queries or lists."""
+    """What the user says of a log's files. It does not describe their queries or lists."""
 
     separator: str | None = None
     names: Sequence[str] = ()
     skip_lines: int | None = None
+    sheets: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,17 @@ class Header:
     is_padded: bool = False  # whether spaces around a value are layout, and no part of it
 
 
-def find_header(lines: Sequence[str], expected: Collection[str], separator: str | None) -> Header:
-    """The line and separator that give the most `expected` names; with none, the first of the widest lines."""
+def fold(header: str) -> str:
+    """What `Order ID`, `orderId` and `order_id` have in common."""
+    return re.sub(r'[\s_"\ufeff-]', "", header).casefold()
+
+
+def count_known(names: Iterable[str], expected: Collection[str]) -> int:
+    return len({fold(name) for name in names} & {fold(name) for name in expected} - {""})
+
+
+def best_header(candidates: Iterable[Header], expected: Collection[str]) -> Header:
+    """The one with the most `expected` names; with none, the first of those that have several fields."""
     wanted = {fold(name) for name in expected}
 
     def merit(header: Header) -> tuple[int, int, int]:
@@ -40,7 +52,22 @@ def find_header(lines: Sequence[str], expected: Collection[str], separator: str 
         known = len(names & wanted)
         return known, len(names) if known else min(len(names), 2), -header.end
 
-    return max(_candidates(lines, separator), key=merit, default=Header([], ",", 0))
+    return max(candidates, key=merit, default=Header([], ",", 0))
+
+
+def find_header(lines: Sequence[str], expected: Collection[str], separator: str | None) -> Header:
+    """The best of the first lines, each split by each separator."""
+    rows = list(_candidates(lines, separator))
+    header = best_header(rows, expected)
+    # Some exports end the header with a separator, and not the rows, or the other way round.
+    below = [
+        row.names for row in rows if row.end > header.end and row.separator == header.separator and _has_values(row)
+    ]
+    if len(widths := set(map(len, below))) == 1 and abs((width := widths.pop()) - len(header.names)) == 1:
+        longer = below if width > len(header.names) else [header.names]
+        if not any(fields[-1].strip() for fields in longer):
+            return replace(header, names=[*header.names, ""][:width])
+    return header
 
 
 def given_header(lines: Sequence[str], layout: Layout, table: str) -> Header:
@@ -49,7 +76,8 @@ def given_header(lines: Sequence[str], layout: Layout, table: str) -> Header:
     own = find_header(lines, names, layout.separator)
     if wanted <= {fold(name) for name in own.names}:
         return own
-    rows = [row for row in _candidates(lines, layout.separator) if _has_values(row)]
+    separator = layout.separator or (WHOLE_LINES if len(names) == 1 else None)
+    rows = [row for row in _candidates(lines, separator) if _has_values(row)]
     if not rows:
         return Header(names, own.separator, 0)
     first = [row for row in rows if row.end == rows[0].end]
@@ -76,15 +104,19 @@ def given_header(lines: Sequence[str], layout: Layout, table: str) -> Header:
     return Header(names + [""] * (len(best.names) - len(names)), best.separator, 0, is_padded=True)
 
 
+def split_lines(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    """Python's CSV reader, which counts lines, with a separator of any length."""
+    return csv.reader((line.replace(separator, STAND_IN) for line in lines), delimiter=STAND_IN, strict=strict)
+
+
 def _candidates(lines: Sequence[str], separator: str | None) -> Iterator[Header]:
-    """Each of the first lines, split by each separator."""
     separator = "\t" if separator in ("\\t", "tab") else separator
     if separator and set(separator) & set('"\r\n'):
         raise InputError(f"log.separator cannot be {separator!r}. Give what stands between fields, or the word tab.")
     top = lines[:HEADER_LINES]
     for start in range(len(top)):
         for sign in [separator] if separator else SEPARATORS:
-            reader = csv.reader((line.replace(sign, STAND_IN) for line in top[start:]), delimiter=STAND_IN)
+            reader = split_lines(top[start:], sign)
             with suppress(csv.Error):
                 names = [name.replace(STAND_IN, sign) for name in next(reader)]
                 is_padded = any(name.strip() and name != name.strip() for name in names)

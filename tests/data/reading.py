@@ -1,0 +1,26 @@
+import polars as pl
+
+from distrec._data.log import LogSettings, open_log
+
+
+def write(folder, content, name="log [1].csv"):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return str(folder / name)
+
+
+def opened(folder, content, name="log [1].csv", filter_roles=(), **settings):
+    """A log from a file's content, or else from a frame or paths."""
+    source = write(folder, content, name) if isinstance(content, str | bytes) else content
+    return open_log(source, LogSettings(**settings), folder, filter_roles)
+
+
+def rows(log):
+    """Item, basket, user and time, of those that the log has."""
+    frame = pl.concat(log.batches())
+    assert frame.schema == log.schema
+    return frame.rows()
+
+
+def read(*arguments, **settings):
+    return rows(opened(*arguments, **settings))
