@@ -4,7 +4,7 @@ import polars as pl
 
 from distrec._data.formats.table import Column
 
-_MAGNITUDE = r"\d[\d.,'\s]*|[.,]\d+"
+_MAGNITUDE = r"[0-9][0-9.,'\s]*|[.,][0-9]+"
 _NEGATIVE = rf"^(?:[-\u2212]\s*(?:{_MAGNITUDE})|(?:{_MAGNITUDE})-|\((?:{_MAGNITUDE})\))$"  # -1, 1- and (1)
 
 

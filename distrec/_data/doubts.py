@@ -38,6 +38,8 @@ def doubts(role: str, sample: pl.Series) -> Iterator[str]:
             f"Warning: {role} ids such as {found[0]!r} look rounded by a spreadsheet, which makes different "
             f"{role}s one. Export them as text."
         )
+    if len(ids) and ids.str.contains(r"^\d+\.0$").all():
+        yield f"Warning: {role} ids such as {ids[0]!r} keep their .0, and so will not match {ids[0][:-2]!r} elsewhere."
     plain = plain.str.replace(r"^(\d+)\.0$", "${1}")
     if len(repeated := plain.filter(plain.is_duplicated())):
         first, second = (shortened(text) for text in ids.filter(plain == repeated[0]).head(2))

@@ -4,7 +4,6 @@ import codecs
 import hashlib
 import io
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -118,15 +117,18 @@ class File:
                     yield rest + block[:end]
                     rest = b""
                 if len(rest := rest + block[end:]) > LINE_BYTES:
-                    raise InputError(
-                        f"{self.name} has a line of over {LINE_BYTES >> 20} MB, the limit, which begins "
-                        f"{rest[:40].decode(errors='replace')!r}. Export it with a line for each row."
-                    )
+                    raise self._line_too_long(rest[:40].decode(errors="replace"))
             if rest:
                 yield rest
 
     def lines(self, offset: int = 0) -> Iterator[bytes]:
         return (line for block in self.blocks(offset) for line in block.splitlines(keepends=True))
+
+    def _line_too_long(self, piece: str) -> InputError:
+        return InputError(
+            f"{self.name} has a line of over {LINE_BYTES >> 20} MB, the limit. It holds {piece!r}. "
+            "Export the table with a line for each row."
+        )
 
     def _open_plain(self) -> pa.NativeFile:
         return self._decompress() if self.encoding.lower() in ("utf-8", "utf8") else pa.OSFile(self._utf8_copy)
@@ -161,5 +163,8 @@ class File:
         except LookupError:
             raise InputError(f"Unknown encoding {self.encoding!r}. Give --encoding one such as cp1252.") from None
         with text, tempfile.NamedTemporaryFile("w", -1, "utf-8", "", dir=self.folder_for_copies, delete=False) as copy:
-            shutil.copyfileobj(text, copy)
+            while block := text.read(LINE_BYTES + 1):
+                if len(block) > LINE_BYTES and "\n" not in block and "\r" not in block:
+                    raise self._line_too_long(block[:40])
+                copy.write(block)
         return copy.name

@@ -13,6 +13,7 @@ from distrec._data.formats.workbook import OLD_EXCEL, ZIP, open_sheets
 from distrec._errors import InputError
 
 _HEAD_BYTES = 1 << 20
+_JSON_OBJECT = re.compile(rb'\{"[^"]+":.*\}\s*$')  # below a comment, say, which is then named as the fault
 _NOT_READ = {  # how they begin
     rb"\s*\[\s*\{": "one JSON array",
     rb"(?i)\s*<(\?xml|!doctype|html|table)": "XML or HTML",
@@ -48,4 +49,6 @@ def _text_table(file: File, expected: Collection[str], layout: Layout) -> Table:
     if head.count(0) > len(head) // 4:  # UTF-16 with no byte-order mark passes for UTF-8
         raise UnicodeError
     lines = head.splitlines(keepends=True)
-    return JsonLines(file, lines) if re.match(rb'\s*\{\s*["}]', head) else Delimited.find(file, lines, expected, layout)
+    if any(_JSON_OBJECT.match(line) for line in lines[:3]) or re.match(rb'\s*\{\s*["}]', head):
+        return JsonLines(file, lines)
+    return Delimited.find(file, lines, expected, layout)

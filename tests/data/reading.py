@@ -1,4 +1,7 @@
+import io
+
 import polars as pl
+import xlsxwriter
 
 from distrec._data.log import LogSettings, open_log
 
@@ -7,6 +10,18 @@ def write(folder, content, name="log [1].csv"):
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return str(folder / name)
+
+
+def workbook(corner=(0, 0), options=None, **sheets):
+    buffer = io.BytesIO()
+    with xlsxwriter.Workbook(buffer, {"default_date_format": "dd/mm/yy hh:mm", **(options or {})}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(corner[0] + number, corner[1], row)
+            if name == "hidden":
+                sheet.hide()
+    return buffer.getvalue()
 
 
 def opened(folder, content, name="log [1].csv", filter_roles=(), **settings):

@@ -89,6 +89,11 @@ def test_a_quantity_is_read_for_its_sign(tmp_path, written, sign):
     assert read(tmp_path, f"user;item;qty\nu;a;{written}\n", filter_roles=["quantity"]) == [("a", "u", sign)]
 
 
+def test_digits_of_another_script_are_not_taken_for_zero(tmp_path):
+    with pytest.raises(InputError, match="not a number"):
+        read(tmp_path, "user,item,qty\nu,a,\uff11\n", filter_roles=["quantity"])
+
+
 @pytest.mark.parametrize("role", ["quantity", "rating"])
 def test_an_amount_that_is_no_number_is_named(tmp_path, role):
     text = f"user,item,{role}\nu,n/a,1\n\nu,b,n/a\n"

@@ -118,6 +118,7 @@ def test_a_parquet_uuid_is_its_usual_text(tmp_path):
         (["ann", "Ann"], "'ann' and 'Ann' are read as two items"),
         (["7", "7.0"], "'7' and '7.0' are read as two items"),
         (["caf\xe9", "cafe\u0301"], r"'caf\xe9' and 'cafe\u0301' are read as two items"),
+        (["7.0", "8.0"], "will not match '7'"),
         (["4.7102E+12"], "'4.7102E+12' look rounded by a spreadsheet"),
         (["007", "07", "7", "1e5"], None),
     ],

@@ -29,6 +29,21 @@ def test_each_file_is_found_once_and_in_order(folder, tmp_path, sources, expecte
     assert [file.path.name for file in files] == expected
 
 
+def test_numbered_parts_are_read_in_the_order_of_their_numbers(tmp_path):
+    for name in "part-10.csv", "part-9.csv":
+        (tmp_path / name).touch()
+    assert [file.path.name for file in find_files([str(tmp_path)], "utf-8", tmp_path)[0]] == [
+        "part-9.csv",
+        "part-10.csv",
+    ]
+
+
+def test_a_delta_table_is_not_read_with_its_deleted_rows(folder, tmp_path):
+    (folder / "_delta_log").mkdir()
+    with pytest.raises(InputError, match="Delta table"):
+        find_files([str(folder)], "utf-8", tmp_path)
+
+
 def test_a_folder_reports_what_it_skips(folder, tmp_path):
     files, notes = find_files([folder.as_uri()], "utf-8", tmp_path)
     assert len(files) == 3

@@ -101,6 +101,7 @@ FAULTS = {
     "cut Parquet": (parquet()[:-20], "export it again"),
     "corrupt Parquet": (parquet()[:4] + b"\xff" * 40 + parquet()[44:], "export it again"),
     "cut JSON": (JSON + '{"basket": 3, "it', "in line 4, but JSON Lines has one whole object"),
+    "a comment above JSON": ("// orders\n" + JSON, "'// orders' in line 1"),
     "JSON array": ('[{"basket": 1, "item": 2}]', "JSON Lines"),
     "a list as a key": ('{"basket": [1], "item": 2}', "holds lists"),
     "objects as items": ('{"basket": 1, "item": [{"sku": 2}]}', "holds lists, objects"),

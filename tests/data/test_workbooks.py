@@ -1,29 +1,15 @@
-import io
 from datetime import date, datetime, time
 
 import pytest
-import xlsxwriter
 
 from distrec._data.ids import read_ids
 from distrec._data.log import LogSettings
 from distrec._errors import InputError
-from tests.data.reading import read, write
+from tests.data.reading import read, workbook, write
 
 TEN = datetime(2021, 4, 3, 10)
 TABLE = [["Order ID", "SKU", "Date"], [1, "007", TEN], [2, 4710199010372, TEN]]
 ROWS = [("007", "1", TEN), ("4710199010372", "2", TEN)]
-
-
-def workbook(corner=(0, 0), options=None, **sheets):
-    buffer = io.BytesIO()
-    with xlsxwriter.Workbook(buffer, {"default_date_format": "dd/mm/yy hh:mm", **(options or {})}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for number, row in enumerate(rows):
-                sheet.write_row(corner[0] + number, corner[1], row)
-            if name == "hidden":
-                sheet.hide()
-    return buffer.getvalue()
 
 
 SPELLINGS = {

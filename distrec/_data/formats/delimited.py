@@ -29,6 +29,7 @@ from distrec._data.formats.headers import (
 from distrec._data.formats.table import Table, shortened
 from distrec._errors import InputError
 
+MAX_COLUMNS = 16_384
 _BLANKS = "".join(SEPARATORS).encode() + b" \r\n"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([!-~\t])"?[,;]*\s*', re.IGNORECASE)  # as spreadsheets write above a table
 
@@ -58,6 +59,8 @@ class Delimited(Table):
             header = replace(header, names=[])
         elif not any(name.strip() for name in header.names):
             raise InputError(f"{file.name} has no header that can be read in its first {HEADER_LINES} lines. Add one.")
+        elif len(header.names) > MAX_COLUMNS:
+            raise InputError(f"{file.name} has over {MAX_COLUMNS:,} columns, the limit. Export a row for each event.")
         return cls(file, header, skipped + header.end, sum(map(len, head[: skipped + header.end])))
 
     @classmethod
