@@ -148,6 +148,7 @@ def plain_candidates(table: Table, role: str, taken: Collection[str] = ()) -> li
 def plain_column(table: Table, role: str, taken: Collection[str] = ()) -> str | None:
     if len(found := plain_candidates(table, role, taken)) > 1:
         cure = f"Name one {QUERY}" if role == QUERY else f"Choose one with {flag_for(role)}"
+        cure += f", or give it {NONE}" if role in (BASKET, USER, TIME) else ""
         listed = " and ".join(repr(header.strip()) for header in found)
         raise InputError(f"{table.name} has {len(found)} columns that could be the {role}: {listed}. {cure}.")
     return found[0] if found else None

@@ -77,7 +77,7 @@ def _literal(written: pl.Expr) -> pl.Expr:
 
 def _unescaped(text: pl.Series) -> pl.Series:
     def character(escape: re.Match[str]) -> str:
-        return json.loads(f'"{escape[0]}"') if escape[1] else escape[2]
+        return json.loads(f'"{escape[0]}"').encode(errors="backslashreplace").decode() if escape[1] else escape[2]
 
     escape = re.compile(r"((?:\\u[0-9a-fA-F]{4})+|\\[bfnrt])|\\(.)")
     escaped = text.filter(text.str.contains("\\", literal=True)).unique()

@@ -77,6 +77,7 @@ class RoleReader:
         rows = pl.DataFrame(columns | {ITEM: items})
         if _is_list(items.dtype):
             rows = rows.explode(ITEM, empty_as_null=True, keep_nulls=True)
+            rows = rows.with_columns(self._without_markers(rows[ITEM], column).alias(ITEM))
         return rows.with_columns(clean_ids(rows[ITEM], column).cast(self.schema[ITEM])).select(self.schema.names())
 
     def _role(self, role: str, part: Part, chunk: pl.DataFrame) -> pl.Series:
@@ -101,15 +102,20 @@ class RoleReader:
         return values[0] if len(values) == 1 else with_time_of_day(*map(Column.as_text, columns, values))
 
     def _values(self, chunk: pl.DataFrame, column: Column, *, keep_numbers: bool = False) -> pl.Series:
+        values = chunk[column.header].alias("")  # Polars would take a name such as ^a$ for a pattern
+        if values.dtype in (pl.Categorical, pl.Enum):
+            values = values.cast(pl.String)
+        return self._without_markers(values, column, keep_numbers=keep_numbers)
+
+    def _without_markers(self, values: pl.Series, column: Column, *, keep_numbers: bool = False) -> pl.Series:
         """With null for `log.missing`. A 0 that stands for no user is still a time or a quantity."""
-        values = chunk[column.header]
         markers = [text for text in self._missing if not (keep_numbers and text.lstrip("-").isdigit())]
         if not markers or values.dtype.is_nested():
             return values
         text = column.as_text(values).str.strip_chars()
         if values.dtype.is_float():
             text = text.str.strip_suffix(".0")
-        return pl.select(pl.when(pl.lit(~text.is_in(markers))).then(pl.lit(values))).to_series().alias(values.name)
+        return pl.select(pl.when(pl.lit(~text.is_in(markers))).then(pl.lit(values))).to_series()
 
 
 def _is_list(dtype: pl.DataType) -> bool:

@@ -210,7 +210,7 @@ def _tidy(values: pl.Series, column: Column) -> pl.Series:
         return values.cast(pl.Float64).fill_nan(None)
     if values.dtype.is_nested() or values.dtype in (pl.Time, pl.Duration, pl.Object, pl.Binary):
         raise InputError(f"{column} holds values of type {values.dtype}. {_ADD_DATE}")
-    text = values.cast(pl.String).str.strip_chars()
+    text = column.as_text(values).str.strip_chars()
     return text.set(text == "", None) if (text == "").any() else text
 
 

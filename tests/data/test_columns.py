@@ -35,6 +35,7 @@ def columns(tmp_path, header, **settings):
             {"basket_col": "customer,date"},
             "item=item basket=customer+date user=customer time=date",
         ),
+        ("^a$,*", {"item_col": "^a$", "user_col": "*"}, "item=^a$ user=*"),
         ("item,user,Qty", {"filter_roles": ["quantity"]}, "item=item user=user quantity=Qty"),
     ],
 )

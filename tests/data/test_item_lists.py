@@ -19,6 +19,11 @@ SPELLINGS = {
     "words in brackets": ("basket;items\n1;[007, crème brûlée]\n2;[eggs]\n3;[]\n", {}),
     "commas": ('basket,Products\n1,"007, crème brûlée"\n2,eggs\n3,\n', {}),
     "pipes": ("basket,items\n1,007|crème brûlée|\n2,eggs\n3,\n", {}),
+    "categories": (
+        pl.DataFrame({"basket": list("123"), "items": ["007|crème brûlée", "eggs", ""]}).cast(pl.Categorical),
+        {},
+    ),
+    "a marker for no item": ("basket,items\n1,007|crème brûlée\n2,eggs\n3,-|\n", {"missing": "-"}),
     "a stated separator": ("basket,item\n1,007 + crème brûlée\n2,eggs\n3,\n", {"item_separator": " + "}),
 }
 

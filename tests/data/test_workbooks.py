@@ -46,6 +46,7 @@ FAULTS = {
     "a bad time": (workbook(a=[*TABLE, [], [3, "a", "soon"]]), {}, "'soon' in row 5"),
     "empty": (workbook(a=[], b=[]), {}, "is empty"),
     "cut short": (workbook(a=TABLE)[:-200], {}, "cut short"),
+    "flipped bits": (workbook(a=TABLE)[:1000] + bytes(8) + workbook(a=TABLE)[1008:], {}, "damaged"),
     "a damaged old workbook": (b"\xd0\xcf\x11\xe0" + bytes(600), {}, "damaged"),
 }
 

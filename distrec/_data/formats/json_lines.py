@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from distrec._data.files import EXPORT_AGAIN, File
+from distrec._data.files import EXPORT_AGAIN, File, reading
 from distrec._data.formats.table import Table, shortened
 from distrec._errors import InputError
 
@@ -44,7 +44,8 @@ class JsonLines(Table):
                     yield pl.scan_ndjson(_within_reach(block), schema=schema).collect(engine="streaming")
                 except pl.exceptions.PolarsError:
                     list(self._records(block.splitlines(), lines_above))  # which names the line, if one is at fault
-                    raise
+                    with reading(self.name, "Give each key values of one type in every line."):
+                        raise
             lines_above += block.count(b"\n")
 
     def _records(self, lines: Iterable[bytes], lines_above: int = 0) -> Iterator[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator
 
 import fastexcel
@@ -14,7 +15,9 @@ from distrec._errors import InputError, did_you_mean
 
 ZIP, OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 MAX_CELLS = 50_000_000  # of a sheet, whose whole rectangle is held in memory
+MAX_UNPACKED_BYTES = 4 << 30
 _EXACT_DIGITS = 15  # a spreadsheet rounds a longer number
+_LIBRARY_ERRORS = fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError
 _CURE = "If it is a zip archive, unpack it. If it is locked, damaged or cut short, save it again."
 
 
@@ -62,9 +65,9 @@ class Sheet(Table):
 
 def open_sheets(file: File, expected: Collection[str], layout: Layout) -> list[Table]:
     """The sheets that `layout` names, or else the one visible sheet with the most `expected` names."""
-    with reading(file.name, _CURE, [fastexcel.FastExcelError, zipfile.BadZipFile]):
+    with reading(file.name, _CURE, _LIBRARY_ERRORS):
         if file.starts_with(ZIP):
-            _refuse_vast_sheets(file)
+            _check_archive(file)
         workbook = fastexcel.read_excel(file.path.read_bytes())
         names = workbook.sheet_names
         if layout.sheets:
@@ -88,9 +91,13 @@ def _load(workbook: fastexcel.ExcelReader, name: str, dtype: fastexcel.DType = "
     return workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
 
 
-def _refuse_vast_sheets(file: File) -> None:
-    """One stray cell in a far corner would otherwise take all memory."""
+def _check_archive(file: File) -> None:
+    """The library checks no sums, and one stray cell in a far corner would make it take all memory."""
     with zipfile.ZipFile(file.path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise InputError(f"{file.name} unpacks to over {MAX_UNPACKED_BYTES >> 30} GB, the limit. Give it as CSV.")
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(f"its part {damaged} is damaged")
         for name in archive.namelist():
             with archive.open(name) as part:
                 corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', part.read(4096))
