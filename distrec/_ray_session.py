@@ -21,6 +21,7 @@ from distrec._errors import ClusterError, InputError
 _TUNING = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # or a failure, and the end, are noticed two seconds late
     "RAY_ENABLE_AUTO_CONNECT": "0",  # or a thread that outlives an interrupt may start a new cluster
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "30",  # or on a busy machine Serve gives up on its proxy
     "RAY_COLOR_PREFIX": "0",
 }
 _STAY_ON_THIS_MACHINE = {
