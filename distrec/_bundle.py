@@ -1,10 +1,8 @@
 """A trained model on disk: safetensors, Parquet and JSON, so that loading it runs no code."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -43,8 +41,8 @@ def optimizer_state(manifest: Manifest) -> Tensors:
 
 def _tensors(manifest: Manifest, file: str) -> Tensors:
     """Memory-mapped, so that processes on one node share them."""
-    with _naming_damage(manifest), tempfile.TemporaryDirectory() as scratch:
-        return load_file(manifest.file(file).on_disk(Path(scratch)))
+    with _naming_damage(manifest), manifest.on_disk([file]) as folder:
+        return load_file(folder / file)
 
 
 @contextmanager

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from typing import NoReturn
 
 from distrec import __version__
-from distrec._errors import ClusterError, GateError, InputError, TrainingError
+from distrec._errors import ClusterError, GateError, InputError, TrainingError, without_credentials
 from distrec._flags import (
     CLUSTER_FLAGS,
     ITEMS_FLAG,
@@ -54,12 +55,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: object, status: int) -> int:
-    print(f"distrec: {message}", file=sys.stderr, flush=True)
+    print(without_credentials(f"distrec: {message}"), file=sys.stderr, flush=True)
     return status
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_credentials(message))
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="distrec",
         description="From an event log to a trained recommender, an honest report and a top-k list for every customer.",
         allow_abbrev=False,

@@ -9,6 +9,8 @@ import rich.console
 from rich import box
 from rich.table import Table
 
+from distrec._errors import without_credentials
+
 _WIDTH_OFF_TERMINAL = 10_000  # a log file or a pipe gets whole lines
 
 
@@ -30,7 +32,7 @@ class Console(rich.console.Console):
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
     def say(self, text: str, style: str | None = None) -> None:
-        self.print(text, style=style, soft_wrap=True)
+        self.print(without_credentials(text), style=style, soft_wrap=True)
 
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False)

@@ -1,5 +1,6 @@
 """Errors whose message is meant for the user."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -29,3 +30,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the closest choice; empty when none is close."""
     close = get_close_matches(word, list(choices), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def without_credentials(text: str) -> str:
+    """A message may repeat a URI as the user wrote it, with `KEY:SECRET@` or a signature in it."""
+    return re.sub(r"(?<=://)[^\s/:]*:[^\s@]*@|(?<=[?&]sig=)[^\s&]+", "", text)

@@ -26,6 +26,7 @@ def prepare(run: Run, source: Any, *, may_use_ray: bool = True) -> Prepared:
     offered = BASKETS if BASKET in log.schema else HISTORIES
     unit = MODELS[run.config.model(offered)[0]].reads or offered
     settings = _settings(run)
+    run.claim()
     lanes, map_ = _on_ray(run) if may_use_ray and run.cluster.is_named else (0, map)
     stage = Stage(run.folder / PREPARED, KIND, fingerprint(log.fingerprint(map_), unit, settings))
     if stage.finished(run.overwrite):
@@ -71,7 +72,7 @@ def _on_ray(run: Run) -> tuple[int, Map]:
     lanes = run.cluster.task_slots(_TASK_BYTES)
     from distrec._pipeline.on_ray import map_tasks  # Ray is imported only once the cluster has set it up
 
-    return lanes, partial(map_tasks, run.config.cluster.threads)
+    return lanes, partial(map_tasks, run.config.cluster.threads, wait_seconds=run.config.cluster.wait_seconds)
 
 
 def _with_filter_columns(config: Config) -> LogSettings:

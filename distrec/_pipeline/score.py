@@ -27,6 +27,7 @@ _WAYS = ("proved", "approximate", "scanned")  # in which the model's lists were 
 
 
 def score(run: Run, out: Location) -> None:
+    run.share_output(out)
     settings, bundle = run.config.score, bundle_manifest(run.folder / FINAL)
     inputs = ScoreInputs.open(settings, _log_settings(run, bundle), run.config.vectors.file, run.scratch)
     check_novelty(settings.novelty, bundle["model"])

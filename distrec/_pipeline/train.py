@@ -21,6 +21,7 @@ from distrec._training.warm_start import WarmStart
 
 
 def train(run: Run, prepared: Prepared, launch: Launch = on_ray) -> None:
+    run.claim()
     name, model_settings = run.config.model(prepared.unit)
     source = VectorStage(run, prepared, model_settings.dim) if MODELS[name].needs_vectors else None
     inputs = prepared.manifest.fingerprint, source and source.stage.fingerprint

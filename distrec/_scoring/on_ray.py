@@ -9,6 +9,7 @@ import ray.data
 import torch
 
 from distrec._cluster import Workers
+from distrec._cluster.on_ray import while_nodes_remain
 from distrec._errors import InputError
 from distrec._retrieval.faiss_index import set_threads
 
@@ -31,10 +32,11 @@ def map_parts(
         num_cpus=workers.threads - 0.25,  # Ray Data hangs when a pool holds every CPU
         num_gpus=int(workers.use_gpu),
     )
-    for row in results.iter_rows():
-        if isinstance(result := pickle.loads(row[_RESULT]), InputError):
-            raise result
-        yield result
+    with while_nodes_remain(workers):
+        for row in results.iter_rows():
+            if isinstance(result := pickle.loads(row[_RESULT]), InputError):
+                raise result
+            yield result
 
 
 class _Actor:
