@@ -22,7 +22,7 @@ PLAIN_NAMES = {
     USER: "user_id customer customer_id client_id member_id household_id shopper_id visitor_id",
     TIME: "timestamp datetime date event_time event_timestamp created_at ordered_at purchased_at order_date order_time "
     "invoice_date purchase_date transaction_date transaction_dt transaction_time transaction_timestamp",
-    EVENT: "event_type event_name action action_type",
+    EVENT: "event_type event_name action_type",
     RATING: "stars",
     QUANTITY: "qty lineitem_quantity",
     QUERY: "query_id",
