@@ -1,6 +1,6 @@
 """A log's last seven days, replayed through `distrec nightly` with one config. One night's export has shuffled items.
 
-python -m benchmarks.seven_nights LOG --out FOLDER [--window-days 30] [--set log.item_col=COLUMN ...]
+python -m benchmarks.seven_nights LOG --out FOLDER [--window-days 30] [--one-user-in 4] [--set log.KEY=VALUE ...]
 """
 
 import argparse
@@ -24,6 +24,7 @@ job = {{ logs = "events.parquet", out = "runs" }}
 data.window_days = {window_days}
 train.warm_start = "store"
 publish = {{ to = "store", keep = 3 }}
+cluster.workers = 1
 """
 
 
@@ -66,9 +67,12 @@ def main() -> None:
     parser.add_argument("log")
     parser.add_argument("--out", type=Path, required=True, help="a new folder, for the runs and the store")
     parser.add_argument("--window-days", type=int, default=30)
+    parser.add_argument("--one-user-in", type=int, default=1, help="replay a sample of the users, to save time")
     parser.add_argument("--set", action="append", default=[], help="how to read the log")
     arguments = parser.parse_args()
     log, folder = read_log(arguments.log, arguments.set), arguments.out
+    if arguments.one_user_in > 1:
+        log = log.filter(pl.col("user").rank("dense") % arguments.one_user_in == 0)
     folder.mkdir(parents=True)
     (folder / "nightly.toml").write_text(CONFIG.format(window_days=arguments.window_days))
 
