@@ -7,8 +7,8 @@ from typing import Any
 from distrec._config import Config
 from distrec._console import Console
 from distrec._data.log import LogSettings, open_log
-from distrec._data.prepare import write_prepared
 from distrec._data.prepared import KIND, Prepared
+from distrec._data.preparing.prepare import write_prepared
 from distrec._data.spread import Map, Spread
 from distrec._errors import InputError
 from distrec._pipeline.run import Run

@@ -9,8 +9,8 @@ from pathlib import Path
 import polars as pl
 
 from distrec._data.log import LogSettings, open_log
-from distrec._data.prepare import write_prepared
 from distrec._data.prepared import KIND, Prepared
+from distrec._data.preparing.prepare import write_prepared
 from distrec._data.settings import DataSettings
 from distrec._data.spread import Spread
 from distrec._schema import SLICES

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from distrec import InputError
-from distrec._data import limits
+from distrec._data.preparing import limits
 from tests.data.preparing import output_of, prepared_in
 
 CAPPED = """

@@ -9,15 +9,15 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from distrec._data.events import Events, nothing_left
-from distrec._data.groups import Groups
 from distrec._data.hashing import HASH
-from distrec._data.intake import Intake
-from distrec._data.items import count_items
+from distrec._data.preparing.events import Events, nothing_left
+from distrec._data.preparing.groups import Groups
+from distrec._data.preparing.intake import Intake
+from distrec._data.preparing.items import count_items
+from distrec._data.preparing.slices import Cuts
+from distrec._data.preparing.tidy import keep_rows
 from distrec._data.settings import DataSettings
-from distrec._data.slices import Cuts
 from distrec._data.spread import Spread
-from distrec._data.tidy import keep_rows
 from distrec._ragged import Ints, Mask
 from distrec._schema import COUNT, RANKER, TEST, TIME, VALIDATION
 from distrec._storage import Location

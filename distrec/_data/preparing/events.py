@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from distrec._data.intake import Intake
 from distrec._data.numbering import Numbers, new_numbering
 from distrec._data.ordering import in_order
-from distrec._data.positions import basket_by_basket, times_are_positions
 from distrec._data.prepared import USERS_PREFIX
+from distrec._data.preparing.intake import Intake
+from distrec._data.preparing.positions import basket_by_basket, times_are_positions
+from distrec._data.preparing.tidy import tidy_baskets, tidy_histories
 from distrec._data.queries import USABLE, queries_by, write_query_file
 from distrec._data.settings import DataSettings
 from distrec._data.spill import Partition, partitions
 from distrec._data.spread import Spread
-from distrec._data.tidy import tidy_baskets, tidy_histories
 from distrec._errors import InputError
 from distrec._schema import BASKET, BASKETS, ITEM, TIME, USER
 from distrec._stage import Draft

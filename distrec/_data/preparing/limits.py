@@ -17,7 +17,7 @@ def check_groups(spills: Mapping[str, Sequence[Spill]]) -> None:
     for role, files in spills.items():
         sizes = sum((np.diff(spill.bounds) for spill in files), np.zeros(1, dtype=np.int64))
         # In a log of billions every bucket is large, but only one that stands out can hold such a group.
-        for bucket in np.flatnonzero(sizes > max(MOST_ROWS[role], 2 * np.median(sizes))):
+        for bucket in np.flatnonzero(sizes > max(MOST_ROWS[role], 2 * np.median(sizes))).tolist():
             pieces = (Partition.of([spill], bucket, bucket + 1) for spill in files)
             counts = pl.concat(piece.read()[role].value_counts(name="rows") for piece in pieces if piece.pieces)
             id_, rows = counts.group_by(role).sum().top_k(1, by="rows").row(0)

@@ -15,9 +15,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from distrec._data.events import Events
-from distrec._data.groups import Groups
 from distrec._data.hashing import HASH, Hashes
+from distrec._data.preparing.events import Events
+from distrec._data.preparing.groups import Groups
 from distrec._data.spread import Spread
 from distrec._ragged import Ints, Ragged
 from distrec._schema import HELD_OUT, RANKER, SLICES, TIME

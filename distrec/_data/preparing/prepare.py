@@ -4,18 +4,18 @@ from dataclasses import asdict, replace
 
 import polars as pl
 
-from distrec._data.atem_protocol import cut_as_in_paper
-from distrec._data.events import tidy_events
-from distrec._data.intake import take_in
-from distrec._data.items import code_items
-from distrec._data.limits import check_catalog, check_groups
 from distrec._data.log import Log
 from distrec._data.prepared import ALL_ITEMS, TRAIN_ITEMS
+from distrec._data.preparing.atem_protocol import cut_as_in_paper
+from distrec._data.preparing.events import tidy_events
+from distrec._data.preparing.intake import take_in
+from distrec._data.preparing.items import code_items
+from distrec._data.preparing.limits import check_catalog, check_groups
+from distrec._data.preparing.sharding import write_shards
+from distrec._data.preparing.slices import Cuts
+from distrec._data.preparing.window import last_days
 from distrec._data.settings import DataSettings
-from distrec._data.sharding import write_shards
-from distrec._data.slices import Cuts
 from distrec._data.spread import Spread
-from distrec._data.window import last_days
 from distrec._errors import InputError
 from distrec._schema import BASKET, BASKETS, ITEM, TEST, TIME, TRAIN, USER
 from distrec._shards import Windows

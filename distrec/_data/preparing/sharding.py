@@ -8,10 +8,10 @@ from typing import cast
 
 import numpy as np
 
-from distrec._data.events import Events
-from distrec._data.groups import Groups
 from distrec._data.numbering import Numbers
-from distrec._data.slices import Cuts
+from distrec._data.preparing.events import Events
+from distrec._data.preparing.groups import Groups
+from distrec._data.preparing.slices import Cuts
 from distrec._data.spread import Spread
 from distrec._ragged import Ints, Ragged
 from distrec._schema import SLICES

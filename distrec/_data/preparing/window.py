@@ -9,8 +9,8 @@ from statistics import median
 
 import numpy as np
 
-from distrec._data.events import Events
-from distrec._data.groups import Groups
+from distrec._data.preparing.events import Events
+from distrec._data.preparing.groups import Groups
 from distrec._data.spread import Spread
 from distrec._storage import Location
 

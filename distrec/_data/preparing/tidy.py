@@ -7,11 +7,11 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from distrec._data.groups import Groups
 from distrec._data.hashing import HASH, run_offsets, stable_hash
-from distrec._data.limits import check_catalog
 from distrec._data.numbering import Numbers
 from distrec._data.ordering import is_first_delivery, is_first_within, times_of
+from distrec._data.preparing.groups import Groups
+from distrec._data.preparing.limits import check_catalog
 from distrec._data.settings import DataSettings
 from distrec._ragged import Ints, Mask, Ragged
 from distrec._schema import ITEM, TIME

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from distrec._data.events import Events
-from distrec._data.groups import Groups
 from distrec._data.numbering import Numbers
 from distrec._data.ordering import Order, stable_order
-from distrec._data.slices import Cuts
+from distrec._data.preparing.events import Events
+from distrec._data.preparing.groups import Groups
+from distrec._data.preparing.slices import Cuts
 from distrec._data.spread import Spread
 from distrec._ragged import Ints
 from distrec._storage import Location
