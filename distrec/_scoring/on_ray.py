@@ -25,7 +25,7 @@ def map_parts(
     ray.data.DataContext.get_current().enable_progress_bars = False
     results = ray.data.from_items([{_PART: part} for part in range(parts)], override_num_blocks=parts).map_batches(
         _Actor,
-        fn_constructor_args=(start, [ray.put(job)], workers),  # in a list, so that Ray passes the reference on
+        fn_constructor_args=(start, [_share(job)], workers),  # in a list, so that Ray passes the reference on
         compute=ray.data.ActorPoolStrategy(size=min(workers.count, parts)),
         batch_size=None,
         batch_format="pyarrow",
@@ -37,6 +37,15 @@ def map_parts(
             if isinstance(result := pickle.loads(row[_RESULT]), InputError):
                 raise result
             yield result
+
+
+def _share(job: Any) -> Any:
+    """Actors read an array in place in their node's object store, but would each unpickle a copy of a tensor."""
+    ray.util.register_serializer(torch.Tensor, serializer=torch.Tensor.numpy, deserializer=torch.from_numpy)
+    try:
+        return ray.put(job)
+    finally:
+        ray.util.deregister_serializer(torch.Tensor)
 
 
 class _Actor:
