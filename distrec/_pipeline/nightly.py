@@ -26,6 +26,7 @@ def nightly(day: date, config: Config, console: Console, whole_job: Callable[[Ru
         config = replace(config, train=replace(config.train, warm_start=None))
     # Published versions are copies, so a second try on a mended log may replace the first try's files.
     with open_run(_inside(config.job.out, day.isoformat()), config, console, overwrite=True) as run:
+        run.cluster.share(store.folder, writing=True)  # so that a bad place is refused before the work
         run.claim()
         _remove_old_runs(run, store)  # first, so that nights which keep failing cannot fill the disk
         whole_job(run, config.job.log_list)

@@ -37,6 +37,7 @@ def publish(run: Run, *, needs_new_rows: bool = False) -> None:
     """Raises GateError, and leaves the store as it was, unless the run passes every check that is not waived."""
     settings = run.config.publish
     store, ours = open_store(settings), _candidate(run)
+    run.cluster.share(store.folder, writing=True)
     if store.live and store.live.fingerprint == ours.fingerprint:
         run.console.say(f"Already live: {store.folder_of(store.live)}", style="bold")
         return

@@ -61,13 +61,13 @@ def test_bad_nights_keep_the_live_model_and_the_next_one_recovers(tmp_path):
     assert dropped == {"come before 2024-01-06 (data.window_days)": len(LOG.filter(DAY < 6))}
 
 
-def test_the_command_publishes_lists_and_the_store_scores(cli, ray_address, planted_csv, tmp_path):
+def test_the_command_publishes_lists_and_the_store_scores(quick_cli, ray_address, planted_csv, tmp_path):
     store, config = tmp_path / "store", tmp_path / "nightly.toml"
     job = f"job = {{ logs = '{planted_csv}', out = '{tmp_path}/runs' }}\n"
     config.write_text(job + "model.name = 'item-knn'\nevaluate.baselines = ''\ncluster.workers = 1\n")
-    cli("nightly", "--config", config, "--date", "2024-01-31", "--to", store, "--address", ray_address)
+    quick_cli("nightly", "--config", config, "--date", "2024-01-31", "--to", store, "--address", ray_address)
     published = files_in(store / "versions")
-    cli("score", store, "--out", tmp_path / "again", "--config", config, "--address", ray_address)
+    quick_cli("score", store, "--out", tmp_path / "again", "--config", config, "--address", ray_address)
 
     folders = Path(live_run(Location.parse(store)).path), tmp_path / "runs" / "2024-01-31"
     live, nights, again = (
@@ -84,4 +84,6 @@ def test_a_night_that_lacks_a_place_is_refused_before_any_work(quick_cli, plante
     assert "needs job.logs" in quick_cli("nightly", "--to", tmp_path, status=2).stderr
     places = ("--set", f"job.logs={planted_csv}", "--set", f"job.out={tmp_path}")
     assert "publish.to" in quick_cli("nightly", *places, status=2).stderr
+    short_lived = tmp_path / "runtime_resources" / "working_dir_files" / "job" / "store"
+    assert "Ray removes after the job" in quick_cli("nightly", *places, "--to", short_lived, status=2).stderr
     assert list(tmp_path.iterdir()) == []
