@@ -31,6 +31,7 @@ USERS, K, EPOCHS = 20_000, 10, 6
 OPTIONS = [
     *("--model=atem", f"--epochs={EPOCHS}", "--workers=2", f"-k{K}", "--set=model.dim=8", "--set=train.patience=0"),
     *("--set=train.batch_size=256", "--set=train.checkpoint_seconds=0", "--set=evaluate.baselines=popular"),
+    "--set=data.shard_rows=4000",  # so that preparing takes long enough to be struck
 ]
 KINDS = {"prepared": "prepared", "evaluated": "model", "final": "model", "lists": "lists"}
 VICTIMS = ("worker", "node", "driver")
@@ -66,12 +67,12 @@ class Trial:
 
     def wait_for(self, moment: str, rng: random.Random) -> None:
         """Moments follow the run's progress, not the clock, so that they do not all fall in processes' start-up."""
-        epoch, files, parts = rng.randint(1, EPOCHS - 2), rng.randint(1, 6), rng.randint(1, 3)
+        epoch, files, parts = rng.randint(1, EPOCHS - 2), rng.randint(1, 12), rng.randint(1, 3)
         draft = rng.choice(["latest.draft-", "latest.draft-", "evaluated.draft-", "final.draft-"])
         if not self.folder.is_local:
             draft = draft.replace(".", "/.")
         stage, has_come = {
-            "prepare": ("prepare", lambda: self.files("scratch-") >= files),
+            "prepare": ("prepare", lambda: self.files("scratch-") + self.files("train-") >= files),
             "train": ("train", lambda: f"epoch {epoch}/" in self.driver.output),
             "save": ("train", lambda: self.files(draft)),
             "evaluate": ("evaluate", self.workers),
@@ -82,7 +83,7 @@ class Trial:
             behind = order.index(stage) - order.index(self.stage())
             if behind < 0 or (behind == 0 and has_come()):
                 break
-            time.sleep(0.02 if self.folder.is_local and not behind else 0.2)
+            time.sleep(0.1 if behind == 0 and not self.folder.is_local else 0.02)
         time.sleep(rng.uniform(0, {"train": 0.3, "evaluate": 3}.get(moment, 0)))
 
     def kill(self, victim: str, rng: random.Random) -> str | None:

@@ -7,6 +7,7 @@ import site
 import socket
 import sys
 import tempfile
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,6 +35,7 @@ _STAY_ON_THIS_MACHINE = {
 }
 _LONGEST_SOCKET_FOLDER = 20  # Ray adds some 80 bytes to it, and a socket's path holds about 100
 _CONNECT_SECONDS = 10
+_LONGEST_CAUSE = 300
 
 
 @contextmanager
@@ -123,7 +125,7 @@ def _failures_named(log_file: Path) -> Iterator[None]:
 def logged_cause(error: Exception) -> str:
     """One line for the user. The rest goes to Ray's log file."""
     print(error, file=sys.stderr)
-    return (str(error).strip() or type(error).__name__).splitlines()[-1]
+    return textwrap.shorten((str(error).strip() or type(error).__name__).splitlines()[-1], _LONGEST_CAUSE)
 
 
 @contextmanager

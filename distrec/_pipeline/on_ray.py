@@ -14,7 +14,7 @@ from distrec._errors import InputError
 
 
 def map_tasks(
-    threads: int, work: Callable[[Any], Any], shares: Iterable[Any], wait_seconds: float = 300
+    threads: int, work: Callable[[Any], Any], shares: Iterable[Any], wait_seconds: float = Workers.wait_seconds
 ) -> Iterator[Any]:
     """The results in order, fetched one at a time. Ray runs a task again if its worker dies."""
     task = _attempt.options(num_cpus=threads, runtime_env={"env_vars": {"POLARS_MAX_THREADS": str(threads)}})

@@ -46,13 +46,15 @@ def test_work_that_no_node_is_left_for_ends_with_a_message(ray_address, tmp_path
             list(map_tasks(99, abs, [1], wait_seconds=0.5))  # no node has 99 CPUs, as if the one that had were lost
 
 
-def test_a_driver_killed_in_mid_epoch_resumes_there_on_another_number_of_workers(ray_address, planted_run, tmp_path):
+def test_a_driver_killed_in_mid_epoch_resumes_on_another_number_of_workers(ray_address, planted_run, tmp_path):
     run = shutil.copytree(planted_run / "prepared", tmp_path / "run" / "prepared").parent
-    options = "--model=atem --epochs=1 --set=model.dim=16 --set=train.batch_size=4 --set=train.checkpoint_seconds=0"
+    options = "--model=atem --epochs=4 --set=model.dim=16 --set=train.batch_size=4 --set=train.final_epochs=1"
     command = [sys.executable, "-m", "distrec", "train", "--out", run, "--address", ray_address, *options.split()]
     with ExitStack() as stack:
-        first = Command([*command, "--workers=2"], tmp_path, os.environ, stack)
-        while not list(run.glob("checkpoints/*/latest/manifest.json")):
+        first = Command([*command, "--workers=2", "--set=train.checkpoint_seconds=0"], tmp_path, os.environ, stack)
+        while not any(
+            json.loads(file.read_text())["partway"] for file in run.glob("checkpoints/*/latest/position.json")
+        ):
             assert first.is_running, first.output
             time.sleep(0.01)
         first.process.kill()
