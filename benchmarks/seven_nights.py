@@ -1,6 +1,6 @@
 """A log's last seven days, replayed through `distrec nightly` with one config. One night's export has shuffled items.
 
-python -m benchmarks.seven_nights LOG --out FOLDER [--window-days 30] [--one-user-in 4] [--no-ray] [--set log.KEY=VALUE ...]
+python -m benchmarks.seven_nights LOG --out FOLDER [--window-days 30] [--one-user-in 4] [--no-ray] [--set log.KEY=VALUE]
 """
 
 import argparse
