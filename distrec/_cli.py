@@ -25,7 +25,7 @@ from distrec._flags import (
 )
 
 _FAILED, _BAD_INPUT, _GATE_FAILED, _INTERRUPTED = 1, 2, 3, 130
-_LOG_HELP = "a file, folder, glob or URI: CSV, TSV, Parquet or JSON Lines"
+_LOG_HELP = "a file, folder, glob or URI: CSV, TSV, Parquet, JSON Lines or Excel"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -84,6 +84,10 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "the whole job on a real grocery log", TRAIN_FLAGS + CLUSTER_FLAGS)
     demo.add_argument("--out", default="runs/demo", metavar="RUN", help="the run's folder (default: runs/demo)")
+
+    inspect = command("inspect", "show what would be read of a log, and the command to run")
+    inspect.add_argument("logs", nargs="+", metavar="LOG", help=_LOG_HELP)
+    _add_settings(inspect, LOG_FLAGS)
 
     training = [*LOG_FLAGS, *TRAIN_FLAGS, VECTORS_FLAG, *CLUSTER_FLAGS]
     for name, summary, flags in (

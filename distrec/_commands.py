@@ -14,6 +14,7 @@ from distrec._flags import SETTING_OF
 from distrec._pipeline.compare import compare
 from distrec._pipeline.evaluate import evaluate
 from distrec._pipeline.export import export_lists, export_vectors
+from distrec._pipeline.inspect import inspect
 from distrec._pipeline.nightly import nightly
 from distrec._pipeline.prepare import already_prepared, prepare
 from distrec._pipeline.publish import publish, rollback
@@ -51,6 +52,8 @@ def execute(arguments: Namespace) -> None:
             export_lists(Location.parse(arguments.lists), Location.parse(arguments.out), console, **options)
         case "serve":
             serve(Location.parse(arguments.run), arguments.host, arguments.port, _config(arguments, console), console)
+        case "inspect":
+            inspect(arguments.logs, _config(arguments, console), arguments.config, console)
         case "doctor":
             out = None if arguments.out is None else Location.parse(arguments.out)
             doctor(_config(arguments, console), out, console)

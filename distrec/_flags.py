@@ -14,11 +14,12 @@ def _flag(name: str, setting: str, help_: str, **options: Any) -> Flag:
 
 
 LOG_FLAGS = [
-    _flag("--item-col", "log.item_col", "the column of item ids (default: item)", metavar="COLUMN"),
-    _flag("--basket-col", "log.basket_col", "the column of basket ids; A,B makes one key of two", metavar="COLUMN"),
-    _flag("--user-col", "log.user_col", "the column of user ids (default: user)", metavar="COLUMN"),
-    _flag("--time-col", "log.time_col", "the column of times or positions (default: time)", metavar="COLUMN"),
+    _flag("--item-col", "log.item_col", "the column of item ids, unless its name is plain", metavar="COLUMN"),
+    _flag("--basket-col", "log.basket_col", "the column of basket ids, or none; A,B makes one key", metavar="COLUMN"),
+    _flag("--user-col", "log.user_col", "the column of user ids, or none", metavar="COLUMN"),
+    _flag("--time-col", "log.time_col", "the column of times or positions, or none", metavar="COLUMN"),
     _flag("--time-format", "log.time_format", "how times are written, such as %%d/%%m/%%Y", metavar="FORMAT"),
+    _flag("--encoding", "log.encoding", "the encoding of text files, such as cp1252 (default: utf-8)", metavar="NAME"),
 ]
 TRAIN_FLAGS = [
     _flag(

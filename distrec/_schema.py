@@ -10,6 +10,7 @@ USER = "user"
 TIME = "time"
 EVENT = "event"
 RATING = "rating"
+QUANTITY = "quantity"
 
 # Recommendation lists.
 QUERY = "query"

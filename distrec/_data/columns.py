@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from distrec._data.formats.headers import Layout, fold
 from distrec._data.formats.table import Table, shortened
 from distrec._errors import InputError, did_you_mean
-from distrec._schema import BASKET, EVENT, ITEM, QUERY, RATING, TIME, USER, setting
+from distrec._schema import BASKET, EVENT, ITEM, QUANTITY, QUERY, RATING, TIME, USER, setting
 
 Columns = dict[str, list[str]]  # role -> headers
 
-QUANTITY = "quantity"
 NONE = "none"  # in place of a column's name, leaves a role unfilled
 LIST_NAMES = ["items", "item_ids", "products", "product_ids", "skus"]
 # Names that can mean nothing else. A session may be a basket or a history, and `order` may be a position.

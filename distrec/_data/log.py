@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from distrec._data.columns import QUANTITY, Columns, LogSettings, flag_for, log_columns, query_columns
+from distrec._data.columns import Columns, LogSettings, flag_for, log_columns, query_columns
 from distrec._data.files import File
 from distrec._data.formats.columnar import frame_table
 from distrec._data.formats.headers import Layout, fold
@@ -21,7 +21,7 @@ from distrec._data.sources import find_files
 from distrec._data.spread import Map
 from distrec._data.tables import open_tables
 from distrec._errors import InputError
-from distrec._schema import BASKET, EVENT, ITEM, QUERY, RATING, TIME, USER
+from distrec._schema import BASKET, EVENT, ITEM, QUANTITY, QUERY, RATING, TIME, USER
 
 __all__ = ["Log", "LogSettings", "Source", "open_log", "open_queries"]
 
@@ -125,7 +125,6 @@ class Log:
 
 def open_log(given: Any, settings: LogSettings, scratch: Path, filter_roles: Collection[str] = ()) -> Log:
     """Paths or a frame. Event types, ratings and quantities are read only if they are among the `filter_roles`."""
-    filter_roles = filter_roles or [role for role in (EVENT, RATING) if settings.column_for(role)]
     source = Source.of_log(given, settings, scratch)
     return Log(source, settings, lambda table: log_columns(table, settings, filter_roles))
 

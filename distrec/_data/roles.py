@@ -7,13 +7,13 @@ from typing import Any
 import polars as pl
 
 from distrec._data.amounts import read_ratings, read_signs
-from distrec._data.columns import QUANTITY, Columns, LogSettings, missing_column
+from distrec._data.columns import Columns, LogSettings, missing_column
 from distrec._data.doubts import doubts
 from distrec._data.formats.table import Column, Table
 from distrec._data.id_values import clean_ids, common_id_dtype, id_dtype, joined_key
 from distrec._data.item_lists import ItemLists
 from distrec._data.times import choose_reader, with_time_of_day
-from distrec._schema import BASKET, ITEM, QUERY, RATING, TIME, USER
+from distrec._schema import BASKET, ITEM, QUANTITY, QUERY, RATING, TIME, USER
 
 _AMOUNTS = {RATING: read_ratings, QUANTITY: read_signs}
 _ROWS_A_TABLE = 1 << 40  # keeps apart the row numbers of different tables

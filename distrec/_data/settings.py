@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from distrec._errors import InputError
-from distrec._schema import RANKER, TEST, VALIDATION, setting
+from distrec._schema import EVENT, QUANTITY, RANKER, RATING, TEST, VALIDATION, setting
 
 _RANKER_ROWS = 2000  # that a second stage needs
 
@@ -20,6 +20,7 @@ class DataSettings:
     window_days: int | None = setting(None, "Learn from only the log's last so many days.", ge=1, le=36_500)
     events: str | int | list[str | int] | None = setting(None, "Keep only these event types, as in `click,buy`.")
     min_rating: float | None = setting(None, "Keep only rows with at least this rating.", allow_inf_nan=False)
+    drop_returns: bool = setting(False, "Leave out returns and cancellations: rows with a quantity of zero or less.")
     future: int = setting(2, "How many events after a history's window are predicted.", ge=1, le=100)
     protocol: Literal["time", "atem-paper", "mdn-paper"] = setting(
         "time", "How the log is cut: by `time`, or as in the `atem-paper` or the `mdn-paper`."
@@ -43,6 +44,12 @@ class DataSettings:
     def event_types(self) -> list[str]:
         listed = self.events if isinstance(self.events, list) else [] if self.events is None else [self.events]
         return [part.strip().lower() for text in listed for part in str(text).split(",")]
+
+    @property
+    def filter_roles(self) -> list[str]:
+        """Many logs have such columns, and they are read only where a filter asks for them."""
+        asked = {EVENT: bool(self.event_types), RATING: self.min_rating is not None, QUANTITY: self.drop_returns}
+        return [role for role, is_asked in asked.items() if is_asked]
 
     @property
     def follows_atem(self) -> bool:

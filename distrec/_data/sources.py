@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from distrec._data.files import File, OutOfReachError, reading
+from distrec._data.files import File, reading
 from distrec._errors import InputError
 from distrec._schema import PREPARED, RUN_ENTRIES
 from distrec._stage import MANIFEST
 from distrec._storage import Location
-
-__all__ = ["TABLE_NAME", "OutOfReachError", "find_files"]
 
 TABLE_NAME = re.compile(r"\.(csv|tsv|parquet|pq|jsonl|ndjson|json|xls[xmb]?|ods)(\.gz|\.zstd?)?$", re.IGNORECASE)
 _HIDDEN = re.compile(r"\.|_[^=]*$|~\$")  # the last is the lock file of an open spreadsheet

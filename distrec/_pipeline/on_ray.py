@@ -9,7 +9,7 @@ import ray
 
 from distrec._cluster import Workers
 from distrec._cluster.on_ray import while_nodes_remain
-from distrec._data.sources import OutOfReachError
+from distrec._data.files import OutOfReachError
 from distrec._errors import InputError
 
 

@@ -1,19 +1,18 @@
 """The `prepare` stage."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from distrec._config import Config
 from distrec._console import Console
-from distrec._data.log import LogSettings, open_log
+from distrec._data.log import open_log
 from distrec._data.prepared import KIND, Prepared
 from distrec._data.preparing.prepare import write_prepared
 from distrec._data.spread import Map, Spread
 from distrec._errors import InputError
 from distrec._pipeline.run import Run
 from distrec._registry import MODELS
-from distrec._schema import BASKET, BASKETS, EVENT, HISTORIES, PREPARED, RATING
+from distrec._schema import BASKET, BASKETS, HISTORIES, PREPARED
 from distrec._stage import Draft, Manifest, Stage, fingerprint
 from distrec._storage import Location
 
@@ -22,7 +21,7 @@ _TASK_BYTES = 2 << 30
 
 def prepare(run: Run, source: Any, *, may_use_ray: bool = True) -> Prepared:
     """`source` is a list of paths, or a frame. The work spreads only over a cluster that is running already."""
-    log = open_log(source, _with_filter_columns(run.config), run.scratch)
+    log = open_log(source, run.config.log, run.scratch, run.config.data.filter_roles)
     offered = BASKETS if BASKET in log.schema else HISTORIES
     unit = MODELS[run.config.model(offered)[0]].reads or offered
     settings = _settings(run)
@@ -73,14 +72,6 @@ def _on_ray(run: Run) -> tuple[int, Map]:
     from distrec._pipeline.on_ray import map_tasks  # Ray is imported only once the cluster has set it up
 
     return lanes, partial(map_tasks, run.config.cluster.threads, wait_seconds=run.config.cluster.wait_seconds)
-
-
-def _with_filter_columns(config: Config) -> LogSettings:
-    return replace(
-        config.log,
-        event_col=(config.log.event_col or EVENT) if config.data.event_types else None,
-        rating_col=None if config.data.min_rating is None else config.log.rating_col or RATING,
-    )
 
 
 def _settings(run: Run) -> dict[str, dict[str, Any]]:

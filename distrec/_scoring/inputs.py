@@ -6,7 +6,7 @@ from typing import Self
 
 import polars as pl
 
-from distrec._data.ids import read_ids
+from distrec._data.id_lists import read_ids
 from distrec._data.log import Log, LogSettings, open_queries
 from distrec._data.vectors import SuppliedVectors
 from distrec._errors import InputError

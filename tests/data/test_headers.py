@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from distrec._data.formats.headers import Header, find_header
-from distrec._data.ids import read_ids
+from distrec._data.id_lists import read_ids
 from distrec._data.log import LogSettings, open_queries
 from distrec._errors import InputError
 from tests.data.reading import opened, rows, write

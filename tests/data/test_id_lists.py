@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from distrec._data.ids import read_ids
+from distrec._data.id_lists import read_ids
 from distrec._data.log import LogSettings
 from distrec._errors import InputError
 

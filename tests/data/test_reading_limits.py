@@ -14,7 +14,7 @@ from pathlib import Path
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_FSIZE, (100 << 20, 100 << 20))
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-from distrec._data.ids import read_ids
+from distrec._data.id_lists import read_ids
 from distrec._data.log import LogSettings, open_log
 from distrec._errors import InputError
 

@@ -2,7 +2,7 @@ from datetime import date, datetime, time
 
 import pytest
 
-from distrec._data.ids import read_ids
+from distrec._data.id_lists import read_ids
 from distrec._data.log import LogSettings
 from distrec._errors import InputError
 from tests.data.reading import read, workbook, write

@@ -7,13 +7,12 @@ from functools import partial
 
 import polars as pl
 
-from distrec._data.columns import QUANTITY
 from distrec._data.log import Log
 from distrec._data.queries import USABLE
 from distrec._data.settings import DataSettings
 from distrec._data.spill import Spill
 from distrec._data.spread import Spread
-from distrec._schema import BASKET, EVENT, ITEM, RATING, TIME, USER
+from distrec._schema import BASKET, EVENT, ITEM, QUANTITY, RATING, TIME, USER
 from distrec._stage import Draft
 
 
