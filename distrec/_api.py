@@ -48,6 +48,7 @@ def fit(
     user_col: str | None = None,
     time_col: str | None = None,
     time_format: str | None = None,
+    encoding: str | None = None,
     vectors: str | os.PathLike[str] | None = None,
     warm_start: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -70,6 +71,7 @@ def fit(
         "user_col": user_col,
         "time_col": time_col,
         "time_format": time_format,
+        "encoding": encoding,
         "vectors": vectors and os.fspath(vectors),
         "warm_start": warm_start and os.fspath(warm_start),
     }

@@ -14,7 +14,7 @@ from distrec._training.checkpoint import Checkpoint
 from distrec._training.checkpoint_store import CheckpointStore
 from distrec._training.display import show_progress
 from distrec._training.job import Job, Report
-from distrec._training.loop import Progress
+from distrec._training.progress import Progress
 from distrec._training.ranks import world_size
 from distrec._training.tensorboard import job_folder, record_events
 

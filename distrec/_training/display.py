@@ -9,7 +9,7 @@ from rich import progress as bars
 
 from distrec._console import Console
 from distrec._schema import FINAL
-from distrec._training.loop import Progress
+from distrec._training.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 30
 

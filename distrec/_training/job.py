@@ -17,8 +17,10 @@ from distrec._registry import MODELS
 from distrec._schema import EVALUATED, FINAL, HELD_OUT, TRAIN, VALIDATION
 from distrec._stage import Manifest, Stage
 from distrec._training.checkpoint import Checkpoint
+from distrec._training.data import Catalog, TrainingData
 from distrec._training.learner import optimizer_state_in, weights_in
-from distrec._training.loop import Catalog, Loop, Progress, TrainingData
+from distrec._training.loop import Loop
+from distrec._training.progress import Progress
 from distrec._training.ranks import rank, world_size
 from distrec._training.saving import save_bundles
 from distrec._training.second_stage import with_second_stage

@@ -13,21 +13,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from distrec._clock import Clock
 from distrec._errors import InputError, TrainingError
 from distrec._evaluation.cases import Cases
 from distrec._models.learned import LearnedModel, Recipe
 from distrec._models.noise import Noise, NoiseSampler
-from distrec._ragged import Ints
 from distrec._schema import EVALUATED, FINAL
 from distrec._shards import Shard, read_all
-from distrec._training.carry import Carried
 from distrec._training.checkpoint import Checkpoint, Partway
+from distrec._training.data import Catalog, TrainingData, weighed_by_age
 from distrec._training.epoch import Epoch
 from distrec._training.layout import Replicated
 from distrec._training.learner import Learner
+from distrec._training.progress import Progress
 from distrec._training.ranks import largest, rank, total, world_size
 from distrec._training.settings import TrainSettings
 from distrec._training.sharded import Sharded
@@ -38,38 +36,6 @@ _FEWEST_STEPS_AN_EPOCH = 50  # as patience counts them
 _COPIES_OF_A_ROW = {"adagrad": 2, "adam": 4}  # itself, the optimizer's, and the one that validation scans
 _MOST_OF_A_GPU = 0.75
 _VALIDATION_SCORES, _FEWEST_BY_DEFAULT = 3 * 10**9, 300  # cases times items, where there is no GPU
-_WEIGHT_OF_OLD_ROWS = 0.15  # beside 1 more for the newest, so that an item which has not sold lately is still learned
-
-
-@dataclass(frozen=True)
-class Catalog:
-    """A model's items. The final model's begin with the evaluated model's."""
-
-    counts: Ints
-    codes: Ints  # for each code in the shards, the model's own, or -1 where it lacks the item
-    vectors: Tensor | None = None
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    train: Sequence[Shard]
-    validation: Sequence[Shard]
-    held_out: Sequence[Shard]  # validation included
-    instances: int  # that the model makes of the train shards
-    catalogs: dict[str, Catalog]  # by phase
-    carried: Carried | None = None
-
-
-@dataclass(frozen=True)
-class Progress:
-    phase: str
-    epoch: int
-    epochs: int
-    done: float  # the share of this epoch
-    instances: int  # so far in this epoch, on all ranks
-    seconds: float  # that this share of the epoch takes
-    loss: float  # the mean so far in this epoch
-    validation: dict[str, float] | None = None  # set, if only to nothing, when the epoch has ended
 
 
 @dataclass
@@ -118,7 +84,7 @@ class Loop:
         steps = self.data.instances / (self.recipe.batch_size * world_size())
         patience = math.ceil(self.settings.patience * max(1, _FEWEST_STEPS_AN_EPOCH / steps)) if validating else 0
         patience *= not self.recipe.fixed_course
-        shards = _weighed(self.data.train, learner.model.half_life)
+        shards = weighed_by_age(self.data.train, learner.model.half_life)
         for epoch in range(state.epochs(EVALUATED) + 1, epochs + 1):
             if patience and epoch - state.best_epoch > patience:
                 break
@@ -135,7 +101,7 @@ class Loop:
         learner, epochs = self._start(FINAL, state), self.recipe.final_epochs
         # Held-out rows are the most recent. In a continued model they repeat until seen as often as the rest.
         repeats = 1 if self.recipe.fixed_course else 1 + math.ceil(state.best_epoch / epochs)
-        shards = _weighed([*self.data.train, *list(self.data.held_out) * repeats], learner.model.half_life)
+        shards = weighed_by_age([*self.data.train, *list(self.data.held_out) * repeats], learner.model.half_life)
         while state.epochs(FINAL) < epochs:
             progress = self._pass(learner, shards, state, FINAL, epochs)
             state.latest = learner.snapshot()
@@ -218,13 +184,6 @@ class Loop:
         state.partway = None
         self.report(replace(progress, validation=scores))
         self.save(state)
-
-
-def _weighed(shards: Sequence[Shard], half_life: float | None) -> Sequence[Shard]:
-    if not half_life:
-        return shards
-    weigh = Clock.of(shards).decay(half_life, _WEIGHT_OF_OLD_ROWS)
-    return [replace(shard, weigh=weigh) for shard in shards]
 
 
 def _beats(scores: dict[str, float], record: dict[str, Any]) -> bool:

@@ -22,7 +22,7 @@ from distrec._errors import InputError, TrainingError
 from distrec._stage import Manifest, NoRoomError
 from distrec._training.checkpoint_store import CheckpointStore, restore
 from distrec._training.job import Job, Report
-from distrec._training.loop import Progress
+from distrec._training.progress import Progress
 from distrec._training.ranks import rank
 
 WORKER_FAILURES = (ray.train.TrainingFailedError, ray.exceptions.RayError)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from distrec._storage import Location
-from distrec._training.loop import Progress
+from distrec._training.progress import Progress
 
 _STEPS_AN_EPOCH = 1000  # a step is a place in the data, so that it means the same after a resume at other workers
 _SECONDS_BETWEEN_SAVES = 10

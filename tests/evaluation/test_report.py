@@ -17,8 +17,8 @@ import pytest
 
 import distrec
 from distrec import _demo
+from distrec._arguments import command_line
 from distrec._bundle import Bundle, bundle_manifest
-from distrec._cli import _parser
 from distrec._commands import _run_stages
 from distrec._config import Config
 from distrec._console import Console
@@ -85,7 +85,7 @@ def parse(html):
 
 def command(*arguments):
     """In this process, which saves importing torch again."""
-    _run_stages(_parser().parse_args(list(map(str, arguments))), Console.for_library(verbose=False))
+    _run_stages(command_line().parse_args(list(map(str, arguments))), Console.for_library(verbose=False))
 
 
 def report_of(run, *options):

@@ -17,9 +17,10 @@ from distrec._storage import Location
 from distrec._training import epoch, sharded
 from distrec._training.checkpoint import Checkpoint
 from distrec._training.checkpoint_files import read_checkpoint, write_checkpoint
+from distrec._training.data import Catalog, TrainingData
 from distrec._training.epoch import Epoch
 from distrec._training.learner import weights_in
-from distrec._training.loop import Catalog, Loop, TrainingData
+from distrec._training.loop import Loop
 from distrec._training.settings import TrainSettings
 from distrec._training.validation import validate
 from tests.training.spawn import on_ranks

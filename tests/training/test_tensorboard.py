@@ -9,7 +9,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 import distrec
 from distrec._storage import Location
 from distrec._training import tensorboard
-from distrec._training.loop import Progress
+from distrec._training.progress import Progress
 from distrec._training.tensorboard import record_events
 from tests.planted import basket_log
 

@@ -1,0 +1,15 @@
+"""What the loop reports as it goes."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str
+    epoch: int
+    epochs: int
+    done: float  # the share of this epoch
+    instances: int  # so far in this epoch, on all ranks
+    seconds: float  # that this share of the epoch takes
+    loss: float  # the mean so far in this epoch
+    validation: dict[str, float] | None = None  # set, if only to nothing, when the epoch has ended
