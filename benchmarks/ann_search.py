@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("--planted", metavar="MODEL", help="first train it into RUN, on a synthetic log")
     parser.add_argument("--items", type=int, default=1_000_000, help="of the synthetic log")
+    parser.add_argument("--epochs", type=int, default=1, help="on the synthetic log, before a final one")
     parser.add_argument("--queries", type=int, default=QUERIES_A_TASK)
     arguments = parser.parse_args()
     use_threads(1)
@@ -68,7 +69,7 @@ def main() -> None:
         if not (log := arguments.run / "log").exists():
             write_planted_log(log, "basket", 10 * arguments.items, arguments.items)
         settings = {"model.dim": 64, "train.final_epochs": 1, "train.validation_cases": 50}
-        distrec.fit(log, model=arguments.planted, epochs=1, settings=settings, out=arguments.run)
+        distrec.fit(log, model=arguments.planted, epochs=arguments.epochs, settings=settings, out=arguments.run)
     run = Location.parse(arguments.run)
     bundle, queries = Bundle.load(bundle_manifest(run / FINAL)), log_queries(run, SAMPLE + arguments.queries)
     compare(bundle.name, replace(bundle, second_stage=None), queries)

@@ -17,6 +17,7 @@ from distrec._retrieval.faiss_index import k_means
 
 CELL_SIZE = 256  # the same for any catalog, so that ranking the cells costs a fixed share of an exact search
 _MOST_BRANCHES = 256
+_TIER_SHARES, _LEAST_TIER = (0.001, 0.004, 0.016, 0.064), 1000
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Cells:
 
     @classmethod
     def of(cls, vectors: Floats) -> Self:
-        members = list(_split(vectors, np.arange(len(vectors))))
+        members = [cell for tier in _tiers(vectors) for cell in _split(vectors[tier], tier)]
         codes, offsets = np.concatenate(members), np.cumsum([0, *map(len, members)])
         rows = vectors[codes]
         return cls(rows, codes, offsets, np.stack([cell.mean(0) for cell in np.split(rows, offsets[1:-1])]))
@@ -66,6 +67,15 @@ class Cells:
             np.append(self.offsets, new.offsets[1:] + known),
             np.concatenate([self.centres, new.centres]),
         )
+
+
+def _tiers(vectors: Floats) -> list[Ints]:
+    """The codes by their last number, which is the bias where a model has one.
+
+    Items of high bias reach many lists. In cells of their own, they are not hidden behind their neighbours' centre.
+    """
+    ends = [end for share in _TIER_SHARES if (end := int(share * len(vectors))) >= _LEAST_TIER]
+    return [np.sort(tier) for tier in np.split(np.argsort(-vectors[:, -1]), ends)]
 
 
 def _split(vectors: Floats, codes: Ints) -> Iterator[Ints]:

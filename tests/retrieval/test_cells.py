@@ -87,6 +87,14 @@ def test_cells_stay_small_and_hold_each_item_once_among_copies_and_new_items():
     assert 0 < np.diff(cells.offsets).min() <= np.diff(cells.offsets).max() <= 2 * CELL_SIZE
 
 
+def test_the_items_of_highest_bias_have_cells_of_their_own():
+    vectors = np.random.default_rng(0).standard_normal((20_000, 8), dtype=np.float32)
+    cells = Cells.of(vectors)
+    counts = cells.counts(np.isin(cells.codes, np.argsort(-vectors[:, -1])[:1280]))
+    assert ((counts == 0) | (counts == np.diff(cells.offsets))).all()
+    assert sorted(cells.codes) == list(range(20_000))
+
+
 @pytest.mark.parametrize("share", [1, 0.9, 0.01])
 def test_exact_lists_from_the_stored_cells_equal_the_scan_under_any_filter(stored, share):
     bundle, codes = Bundle.load(stored), (np.random.default_rng(0).random(ITEMS) < share).nonzero()[0]
