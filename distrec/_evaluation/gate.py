@@ -60,7 +60,7 @@ def against_live(model: str, metric: str, ours: float, difference: Estimate, cas
 def of_volume(ours: dict[str, int], live: dict[str, int], least_share: float) -> Check:
     """Both hold counts, by the name of what was counted."""
     passed = all(ours[what] >= least_share * count for what, count in live.items())
-    counts = ", and ".join(f"{ours[what]:,} {what} against {count:,}" for what, count in live.items())
+    counts = ", and ".join(f"{ours[what]:,} {what} against {count:,}" for what, count in live.items() if count)
     rule = "" if passed else f" That is less than {least_share:.0%} (publish.min_volume)."
     return Check("volume", passed, f"The run has {counts} in the live version.{rule}")
 
