@@ -33,7 +33,7 @@ _KEYS_READ = {  # how they begin, for the commands that read only some
     "compare": ("evaluate.k", "cluster.", "score.keep_seen"),
     "score": ("score.", "log.", "cluster.", "vectors.file"),
     "publish": ("publish.", "evaluate.", "cluster."),
-    "serve": ("score.k", "score.allow", "score.deny", "score.novelty", "cluster."),
+    "serve": ("score.k", "score.allow", "score.deny", "score.novelty", "score.keep_seen", "log.", "cluster."),
     "doctor": ("cluster.",),
 }
 

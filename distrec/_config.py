@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Self, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -100,6 +100,11 @@ class Config:
                 f"Unknown model {name}.{did_you_mean(name.lower(), MODELS)} Choose from {', '.join(MODELS)}."
             )
         return cls(**{name: _section(kind, name, given) for name, kind in SECTIONS.items()}, given=given)
+
+    def log_like(self, stored: Mapping[str, Any]) -> LogSettings:
+        """Queries, filters and names are read as a run's log was, unless this command says otherwise."""
+        given = {name: value for name, value in asdict(self.log).items() if f"log.{name}" in self.given}
+        return LogSettings(**{**stored, **given})
 
     def model(self, unit: str = BASKETS) -> tuple[str, Any]:
         """The model's name and its settings. `unit` is what the log offers, and decides the default."""

@@ -79,5 +79,6 @@ class _CompiledLeaveOneOut(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grads: Tensor) -> tuple[Tensor, Tensor, None]:
         d_embeddings, d_attention = grads.new_empty(grads.shape), grads.new_empty(grads.shape[1])
-        kernels.gradients_of(grads, *ctx.saved_tensors, d_embeddings, d_attention)
+        embeddings, attention, offsets, contexts, shares = ctx.saved_tensors
+        kernels.gradients_of(grads, embeddings, attention, offsets, contexts, shares, d_embeddings, d_attention)
         return d_embeddings, d_attention, None

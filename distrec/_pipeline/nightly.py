@@ -20,12 +20,12 @@ _DATED = re.compile(r"\d{4}-\d\d-\d\d")
 def nightly(day: date, config: Config, console: Console, whole_job: Callable[[Run, list[str]], None]) -> None:
     if not config.job.log_list or config.job.out is None:
         raise InputError("nightly needs job.logs, and job.out for its runs' folders. See jobs/nightly.toml.")
-    store = open_store(config.publish)
+    store, folder = open_store(config.publish), _inside(config.job.out, day.isoformat())
     if not store.live and config.train.warm_start and str(Location.parse(config.train.warm_start)) == str(store.folder):
         console.say(f"Nothing is live in {store.folder} yet, so this night starts cold.")
         config = replace(config, train=replace(config.train, warm_start=None))
     # Published versions are copies, so a second try on a mended log may replace the first try's files.
-    with open_run(_inside(config.job.out, day.isoformat()), config, console, overwrite=True) as run:
+    with open_run(folder, config, console, overwrite=True) as run:
         run.cluster.share(store.folder, writing=True)  # so that a bad place is refused before the work
         run.claim()
         _remove_old_runs(run, store)  # first, so that nights which keep failing cannot fill the disk

@@ -41,7 +41,7 @@ def publish(run: Run, *, needs_new_rows: bool = False) -> None:
     if store.live and store.live.fingerprint == ours.fingerprint:
         run.console.say(f"Already live: {store.folder_of(store.live)}", style="bold")
         return
-    live = store.live and _live(store.folder_of(store.live))
+    live = _live(store.folder_of(store.live)) if store.live else None
     results, failed = _results(run, ours), []
     run.console.say(f"Checking {run.folder}", style="bold")
     for check in _checks(run, results, ours, live, needs_new_rows):

@@ -1,10 +1,8 @@
 """What the report page needs beyond an evaluation's figures."""
 
-from dataclasses import asdict
 from typing import Any
 
 from distrec._bundle import Bundle
-from distrec._data.columns import LogSettings
 from distrec._data.names import ItemNames, read_names
 from distrec._data.prepared import Prepared
 from distrec._errors import InputError
@@ -15,14 +13,12 @@ from distrec._report.page import cutoff, render_page
 
 
 def item_names(run: Run, prepared: Prepared) -> ItemNames:
-    """The table is read as the log was, but for the log settings that this command gives."""
     settings = run.config.evaluate
     if settings.items is None:
         if settings.name_col:
             raise InputError("evaluate.name_col is set, but there is no table of names. Give one with --items.")
         return ItemNames({}, [])
-    given = {name: value for name, value in asdict(run.config.log).items() if f"log.{name}" in run.config.given}
-    log = LogSettings(**prepared.manifest["settings"]["log"] | given)
+    log = run.config.log_like(prepared.manifest["settings"]["log"])
     return read_names(settings.items, settings.name_col, log, prepared.full_vocabulary().ids, run.scratch)
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import asdict, replace
 
 from distrec._bundle import Bundle, bundle_manifest
-from distrec._data.log import LogSettings
 from distrec._data.prepared import Prepared
 from distrec._data.queries import queries_in, single_items, write_queries
 from distrec._errors import InputError
@@ -17,7 +16,7 @@ from distrec._scoring.parts import parts_of
 from distrec._scoring.scorer import Scorer, ScoringJob, part_name
 from distrec._scoring.settings import ScoreSettings
 from distrec._scoring.tuning import Tuning, tune
-from distrec._stage import Draft, Manifest, Stage, fingerprint
+from distrec._stage import Draft, Stage, fingerprint
 from distrec._storage import Location
 from distrec._vocabulary import Vocabulary
 
@@ -29,7 +28,8 @@ _WAYS = ("proved", "approximate", "scanned")  # in which the model's lists were 
 def score(run: Run, out: Location) -> None:
     run.share_output(out)
     settings, bundle = run.config.score, bundle_manifest(run.folder / FINAL)
-    inputs = ScoreInputs.open(settings, _log_settings(run, bundle), run.config.vectors.file, run.scratch)
+    log_settings = run.config.log_like(bundle["log_settings"])
+    inputs = ScoreInputs.open(settings, log_settings, run.config.vectors.file, run.scratch)
     check_novelty(settings.novelty, bundle["model"])
     loaded = Bundle.load(bundle)
     if inputs.vectors:
@@ -82,12 +82,6 @@ def _staged(inputs: ScoreInputs, vocabulary: Vocabulary, run: Run, draft: Draft)
     """Query files in the draft, which is the one place that every node is known to reach."""
     frames = queries_in(inputs.queries, run.scratch) if inputs.queries else single_items(vocabulary.ids)
     return write_queries(frames, draft, "queries-")
-
-
-def _log_settings(run: Run, bundle: Manifest) -> LogSettings:
-    """Queries and filters are read as the log was, unless this command says otherwise."""
-    given = {name: value for name, value in asdict(run.config.log).items() if f"log.{name}" in run.config.given}
-    return LogSettings(**bundle["log_settings"] | given)
 
 
 def _on_ray(run: Run, job: ScoringJob, bundle: Bundle, per: str) -> tuple[Counter[str], Tuning]:

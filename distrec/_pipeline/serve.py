@@ -13,7 +13,6 @@ from pathlib import Path
 from distrec._cluster import Cluster
 from distrec._config import Config
 from distrec._console import Console
-from distrec._data.log import LogSettings
 from distrec._errors import InputError
 from distrec._scoring.inputs import ScoreInputs
 from distrec._serving.live import Json, LiveModel, ServingJob, live_bundle
@@ -45,7 +44,7 @@ def serve(source: Location, host: str, port: int, config: Config, console: Conso
 
 def _job(source: Location, config: Config) -> ServingJob:
     settings = replace(config.score, queries=None, per=None)  # a config file may be the nightly job's
-    log_settings = LogSettings(**live_bundle(source)["log_settings"])
+    log_settings = config.log_like(live_bundle(source)["log_settings"])
     with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
         inputs = ScoreInputs.open(settings, log_settings, None, Path(scratch))
     return ServingJob(source, settings, inputs.allow, inputs.deny)

@@ -19,7 +19,7 @@ class Question(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
     items: Ids  # oldest first
-    k: int | None = Field(None, ge=1, le=MAX_K)
+    k: int | None = Field(default=None, ge=1, le=MAX_K)
     deny: Ids = []
 
     @classmethod

@@ -56,7 +56,7 @@ def share_of_new_events(counts: Ints, earlier_counts: Ints, rows: Ints) -> float
 
 def rotated_towards(vectors: Tensor, earlier: Tensor, rows: Ints) -> Tensor:
     """Two runs of CBOW agree only up to a rotation. This is the one that best fits the shared items (Procrustes)."""
-    shared = rows >= 0
+    shared = np.flatnonzero(rows >= 0)
     left, _, right = torch.linalg.svd(vectors[shared].T @ earlier[rows[shared]])
     return vectors @ (left @ right)
 

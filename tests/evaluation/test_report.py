@@ -19,9 +19,8 @@ import distrec
 from distrec import _demo
 from distrec._arguments import command_line
 from distrec._bundle import Bundle, bundle_manifest
-from distrec._commands import _run_stages
+from distrec._commands import execute
 from distrec._config import Config
-from distrec._console import Console
 from distrec._data.names import ItemNames, read_names
 from distrec._data.prepared import Prepared
 from distrec._errors import InputError
@@ -85,7 +84,7 @@ def parse(html):
 
 def command(*arguments):
     """In this process, which saves importing torch again."""
-    _run_stages(command_line().parse_args(list(map(str, arguments))), Console.for_library(verbose=False))
+    execute(command_line().parse_args(list(map(str, arguments))))
 
 
 def report_of(run, *options):
