@@ -12,7 +12,7 @@ import psutil
 import pytest
 import yaml
 
-from distrec._cli import _parser
+from distrec._arguments import command_line
 from distrec._config import Config, parse_assignments
 
 ROOT = Path(__file__).parents[1]
@@ -75,7 +75,7 @@ def test_every_command_is_one_that_distrec_takes_with_a_config_that_the_image_ho
     commands = [shlex.split(line.partition("python -m distrec")[2]) for line in lines if "-m distrec" in line]
     assert sorted(command[0] for command in commands) == ["nightly", "run", "serve"]
     for command in commands:
-        arguments = _parser().parse_args(command)
+        arguments = command_line().parse_args(command)
         file = arguments.config and str(ROOT / Path(arguments.config).relative_to("/home/ray"))
         Config.read(file, parse_assignments(arguments.set))
 

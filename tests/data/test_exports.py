@@ -9,7 +9,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from distrec import _cli, _commands
+from distrec import _commands
+from distrec._arguments import command_line
 from distrec._config import Config
 from distrec._console import Console
 from distrec._data.prepared import Prepared
@@ -110,7 +111,7 @@ def command(monkeypatch, *arguments):
     """What a command prints, run in this process."""
     console = Console(file=io.StringIO(), width=200, markup=False)
     monkeypatch.setattr(Console, "for_command", lambda: console)
-    _commands.execute(_cli._parser().parse_args(arguments))
+    _commands.execute(command_line().parse_args(arguments))
     return console.file.getvalue()
 
 
