@@ -22,3 +22,29 @@ def adagrad(
         _add_up(grad, grads, members, offsets[group], offsets[group + 1])
         squares[row] += dot(grad, grad) / np.float32(len(grad))
         add(weights[row], grad, -np.float32(rate) / np.sqrt(squares[row] + np.float32(start)))
+
+
+@kernel
+def adam(
+    weights: Array,
+    means: Array,
+    squares: Array,
+    steps: Array,
+    ids: Array,
+    members: Array,
+    offsets: Array,
+    grads: Array,
+    rate: float,
+    betas: tuple[float, float],
+    epsilon: float,
+) -> None:
+    grad = np.empty(weights.shape[1], np.float32)
+    for group, row in enumerate(ids):
+        _add_up(grad, grads, members, offsets[group], offsets[group + 1])
+        steps[row, 0] += 1
+        size, scale = np.float32(rate / (1 - betas[0] ** steps[row, 0])), np.float32(1 - betas[1] ** steps[row, 0])
+        weight, mean, square = weights[row], means[row], squares[row]
+        for column in range(len(grad)):
+            mean[column] += np.float32(1 - betas[0]) * (grad[column] - mean[column])
+            square[column] += np.float32(1 - betas[1]) * (grad[column] * grad[column] - square[column])
+            weight[column] -= size * mean[column] / (np.sqrt(square[column] / scale) + np.float32(epsilon))

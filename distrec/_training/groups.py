@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 UNUSED = -1  # in place of an id
 
@@ -17,9 +17,11 @@ class Groups:
     members: Tensor  # places among the step's rows, a group after another
     offsets: Tensor  # [groups + 1]: where each group's members begin
 
-    def sums(self, rows: Tensor) -> Tensor:
+    def sums(self, rows: Tensor, count: int | None = None) -> Tensor:
+        """[groups, width], or filled up with zeros to `count` rows."""
+        starts = pad(self.offsets[:-1], (0, (count or len(self.ids)) - len(self.ids)), value=len(self.members))
         # `index_add_` would sum in no fixed order on a GPU, and replicas would drift apart by rounding.
-        return embedding_bag(self.members, rows, self.offsets[:-1], mode="sum")
+        return embedding_bag(self.members, rows, starts, mode="sum")
 
 
 def grouped(steps: Sequence[Tensor]) -> list[Groups]:

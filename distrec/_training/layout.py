@@ -91,7 +91,7 @@ class _ToAll(_Local):
     capacity: int  # the most distinct rows that any rank has
 
     def deliver(self, grads: Tensor) -> Tensor:
-        return from_all(pad(self.own.sums(grads), (0, 0, 0, self.capacity - len(self.own.ids)))).flatten(0, 1)
+        return from_all(self.own.sums(grads, self.capacity)).flatten(0, 1)
 
 
 def padded(lists: Sequence[Tensor]) -> Tensor:

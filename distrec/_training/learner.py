@@ -14,7 +14,7 @@ from distrec._models.base import Tensors
 from distrec._models.learned import TABLE_PREFIX, LearnedModel, Recipe
 from distrec._models.noise import Noise
 from distrec._training.layout import Layout, Replicated, Route
-from distrec._training.ranks import world_size
+from distrec._training.ranks import let_gloo_wait_its_turn, world_size
 from distrec._training.tables import AdagradTable, AdamTable, Table
 
 _DENSE_STATE, TABLE_STATE = "optimizer.dense.", "optimizer.tables."
@@ -40,8 +40,9 @@ class Step:
 class Learner:
     def __init__(self, model: LearnedModel, recipe: Recipe, layout: Layout | None = None) -> None:
         """Takes the model to the layout's device, and leaves it only this rank's rows."""
+        let_gloo_wait_its_turn()
         self.layout = layout or Replicated(model.device)
-        model.tables = {name: self.layout.share(whole) for name, whole in model.tables.items()}
+        model.tables = {name: self.layout.share(whole).contiguous() for name, whole in model.tables.items()}
         self.model, self._rate = model.move_to(self.layout.device), recipe.learning_rate
         adam = recipe.optimizer == "adam"
         self._tables: dict[str, Table] = {

@@ -1,5 +1,8 @@
 """What ranks say to each other. Only dense tensors travel, so gloo and NCCL run the same code."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
@@ -12,6 +15,17 @@ def rank() -> int:
 
 def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def let_gloo_wait_its_turn() -> None:
+    """Under Linux's batch policy, a thread that wakes does not take a core from one that is running.
+
+    Gloo's network thread polls for a lock that its other threads hold, so taking their core wastes a time slice.
+    """
+    with suppress(OSError):
+        for name in Path("/proc/self/task").glob("*/comm"):
+            if "gloo" in name.read_text():
+                os.sched_setscheduler(int(name.parent.name), os.SCHED_BATCH, os.sched_param(0))
 
 
 def total(values: Tensor) -> list[float]:

@@ -12,6 +12,7 @@ from distrec._training.groups import Groups
 
 # About ten instances' worth of squared gradient. Without it, an item's first instance would take a full step.
 _ADAGRAD_START = 0.1
+_BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 
 class Table(ABC):
@@ -64,11 +65,18 @@ class AdamTable(Table):
             "steps": weights.new_zeros(len(weights), 1),
         }
 
+    def apply(self, groups: Groups, grads: Tensor, learning_rate: float) -> None:
+        if not compiles(grads):
+            return super().apply(groups, grads, learning_rate)
+        moments = self.state["mean"], self.state["square"], self.state["steps"]
+        gathered = groups.ids, groups.members, groups.offsets, grads
+        return kernels.adam(self._weights, *moments, *gathered, learning_rate, _BETAS, _EPSILON)
+
     def _direction(self, ids: Tensor, grads: Tensor) -> Tensor:
         rows = {name: values.index_select(0, ids) for name, values in self.state.items()}
-        mean = rows["mean"].lerp_(grads, 1 - 0.9)
-        square = rows["square"].lerp_(grads.square_(), 1 - 0.999)
+        mean = rows["mean"].lerp_(grads, 1 - _BETAS[0])
+        square = rows["square"].lerp_(grads.square_(), 1 - _BETAS[1])
         steps = rows["steps"].add_(1)
         for name, values in rows.items():
             self.state[name].index_copy_(0, ids, values)
-        return mean.div_(1 - 0.9**steps).div_(square.div_(1 - 0.999**steps).sqrt_().add_(1e-8))
+        return mean.div_(1 - _BETAS[0] ** steps).div_(square.div_(1 - _BETAS[1] ** steps).sqrt_().add_(_EPSILON))

@@ -80,7 +80,9 @@ def test_two_ranks_end_identical_and_equal_one_process_given_both_batches(tmp_pa
 
 @pytest.mark.parametrize("optimizer", ["adagrad", "adam"])
 def test_a_step_changes_only_the_rows_that_it_touched(optimizer):
-    learner = Learner(new_model(), Recipe(1, 1, 8, RATE, optimizer, 1))
+    model = new_model()
+    model.tables["input"] = model.tables["input"].T.contiguous().T  # stored by column, as a frame's numbers are
+    learner = Learner(model, Recipe(1, 1, 8, RATE, optimizer, 1))
     learner.model.tables["output"].normal_()
     for step, basket in enumerate([[0, 1, 2], [5, 6]]):
         before, noise = learner.snapshot(), noise_for(step, 0)
@@ -90,7 +92,7 @@ def test_a_step_changes_only_the_rows_that_it_touched(optimizer):
             assert set(changed.tolist()) == set(touched)
 
 
-def test_lazy_adam_is_torchs_adam_on_each_row_by_itself():
+def test_lazy_adam_is_torchs_adam_on_each_row_by_itself(either_step):
     generator = torch.Generator().manual_seed(0)
     weights = torch.randn(3, 4, generator=generator)
     rows = [row.clone().requires_grad_() for row in weights]
