@@ -18,7 +18,7 @@ def test_each_row_keeps_its_largest_positive_entries_and_of_equals_the_lower_col
     np.testing.assert_array_equal(largest(unsorted, counts).toarray(), dense * (ranks < counts[:, None]) * (dense > 0))
 
 
-@pytest.mark.parametrize("width", [20, 20_000])
+@pytest.mark.parametrize("width", [20, 300_000])
 @pytest.mark.parametrize("density", [0, 0.3])
 def test_products_and_picks_are_the_dense_ones_at_any_width(width, density):
     rng = np.random.default_rng(0)
