@@ -7,22 +7,22 @@ import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
-from distrec._data.hashing import HASH, run_begins
+from distrec._data.hashing import HASH, run_begins, run_offsets
 from distrec._data.numbering import Numbers
 from distrec._ragged import Ints, Mask, Ragged
 from distrec._schema import TIME
 
 Order = NDArray[np.uint32]
 
+_DIGIT_BITS = 11
+
 
 def in_order(events: pl.DataFrame, key: str) -> pl.DataFrame:
     """The rows as a stable sort by HASH, key and TIME would leave them, in a fraction of its time."""
-    hashes = events[HASH].to_numpy()
-    order = _order_of_32_bits(hashes)
-    rows = _keys_apart(events, order, key)
+    rows = events[pl.Series(_order_by_key(events, key))]
     if TIME in events and _goes_back(times_of(rows), run_begins(rows[key])):
         order = stable_order(times_of(events))
-        rows = _keys_apart(events, order[_order_of_32_bits(hashes[order])], key)
+        rows = events[pl.Series(order[_order_by_key(events.select(HASH, key)[pl.Series(order)], key)])]
     return rows
 
 
@@ -42,15 +42,28 @@ def is_first_delivery(offsets: Ints, times: Ints, numbers: Callable[[], Numbers]
     return begins[1:] if begins.all() else is_first_within(np.flatnonzero(begins), numbers())
 
 
-def _keys_apart(events: pl.DataFrame, order: Order, key: str) -> pl.DataFrame:
-    """The rows in this order of rising hashes, but with the few keys that share a hash sorted."""
-    rows = events.select(HASH, key)[pl.Series(order)]
-    hashes = rows[HASH].to_numpy()
-    shared = np.unique(hashes[run_begins(rows[key]) & ~run_begins(rows[HASH])])
+def _order_by_key(events: pl.DataFrame, key: str) -> Order:
+    """By HASH and key. A key's rows often lie together already, and such a run is sorted as one."""
+    offsets = run_offsets(events[key])
+    runs = events.select(HASH, key)[offsets[:-1]]
+    order = _order_of_32_bits(runs[HASH].to_numpy())
+    runs = runs[pl.Series(order)]
+    hashes = runs[HASH].to_numpy()
+    shared = np.unique(hashes[run_begins(runs[key]) & ~run_begins(runs[HASH])])  # by several keys, as few are
     low, high = np.searchsorted(hashes, shared), np.searchsorted(hashes, shared, side="right")
     mixed = Ragged.ranges(low, high - low).values
-    order[mixed] = rows[mixed].with_columns(row=order[mixed]).sort(HASH, key, maintain_order=True)["row"]
-    return events[pl.Series(order)]
+    order[mixed] = runs[mixed].with_columns(run=order[mixed]).sort(HASH, key, maintain_order=True)["run"]
+    return _rows_of_runs(offsets, order)
+
+
+@njit(cache=True, nogil=True)
+def _rows_of_runs(offsets: Ints, runs: Order) -> Order:
+    rows, place = np.empty(offsets[-1], np.uint32), 0
+    for run in runs:
+        for row in range(offsets[run], offsets[run + 1]):
+            rows[place] = row
+            place += 1
+    return rows
 
 
 def _goes_back(times: Ints, begins: Mask) -> bool:
@@ -58,12 +71,29 @@ def _goes_back(times: Ints, begins: Mask) -> bool:
 
 
 def _order_of_32_bits(values: NDArray[np.uint32]) -> Order:
-    """NumPy sorts with vector instructions, but has none for a stable argsort. So each value carries its row."""
+    """A stable argsort, for which NumPy has no fast way. So each value carries its row through a radix sort."""
     pairs = values.astype(np.uint64)
     pairs <<= 32
     pairs |= np.arange(len(values), dtype=np.uint32)
-    pairs.sort()
+    spare = np.empty_like(pairs)
+    for shift in range(32, 64, _DIGIT_BITS):
+        _sort_by_digit(pairs, shift, spare)
+        pairs, spare = spare, pairs
     return pairs.astype(np.uint32)
+
+
+@njit(cache=True, nogil=True)
+def _sort_by_digit(values: NDArray[np.uint64], shift: int, into: NDArray[np.uint64]) -> None:
+    mask = (1 << _DIGIT_BITS) - 1
+    places = np.zeros(mask + 2, np.int64)
+    for value in values:
+        places[(np.int64(value >> np.uint64(shift)) & mask) + 1] += 1
+    for place in range(mask):
+        places[place + 1] += places[place]
+    for value in values:
+        digit = np.int64(value >> np.uint64(shift)) & mask
+        into[places[digit]] = value
+        places[digit] += 1
 
 
 def stable_order(values: Ints) -> Order:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from distrec._data.hashing import HASH, stable_hash
 from distrec._data.numbering import IntegerNumbering, TextNumbering
-from distrec._data.ordering import in_order, is_first_within
+from distrec._data.ordering import in_order, is_first_within, stable_order
 from distrec._data.spill import Spill, partitions
 from distrec._ragged import Ragged
 from distrec._storage import Location
@@ -78,3 +78,10 @@ def test_partitions_hold_whole_keys_in_the_order_of_spilling(tmp_path):
     assert len(parts) == 7
     assert sum(part["key"].n_unique() for part in parts) == rows["key"].n_unique()
     assert pl.concat(parts).drop(HASH).sort("key", maintain_order=True).equals(rows.sort("key", "index"))
+
+
+@pytest.mark.parametrize("bits", [1, 12, 32, 33, 63])
+def test_a_stable_order_is_numpys(bits):
+    rng = np.random.default_rng(0)
+    values = rng.choice(rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), 1000), 5000)
+    np.testing.assert_array_equal(stable_order(values), np.argsort(values, kind="stable"))
