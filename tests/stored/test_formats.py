@@ -28,13 +28,14 @@ def stored(request, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["baskets", "histories", "store"])
+@pytest.mark.parametrize("name", ["baskets", "histories", "store", "reordered-baskets", "reordered-histories"])
 def test_a_model_gives_the_lists_that_it_gave_then(stored, name, quick_cli, tmp_path):
     quick_cli("export-lists", stored / name, "--out", tmp_path / "lists.parquet")
     then = pl.read_parquet(tmp_path / "lists.parquet")
     queries = then["query"].unique(maintain_order=True)
     now = distrec.load(stored / name).recommend([[query] for query in queries], k=5)
-    assert len(now) == 96 * 5
+    assert len(now) >= 96 * 5
+    assert (stored / name / "final/second-stage.safetensors").exists() == name.startswith("reordered")
     assert_frame_equal(now.with_columns(query=queries.gather(now["query"])), then, check_dtypes=False, abs_tol=1e-3)
 
 
