@@ -1,6 +1,6 @@
 """Approximate lists beside exact ones, for a trained model. A query is one of its log's baskets or histories.
 
-python -m benchmarks.ann_search RUN [--planted atem|atem-mix]
+python -m benchmarks.ann_search RUN [--planted atem|atem-mix|mdn]
 
 Probes are tuned as `score` tunes them. Recall and CPU time are measured on other queries, from ids to finished lists.
 """
@@ -67,7 +67,8 @@ def main() -> None:
     use_threads(1)
     if arguments.planted:
         if not (log := arguments.run / "log").exists():
-            write_planted_log(log, "basket", 10 * arguments.items, arguments.items)
+            key = "user" if arguments.planted == "mdn" else "basket"
+            write_planted_log(log, key, 10 * arguments.items, arguments.items)
         settings = {"model.dim": 64, "train.final_epochs": 1, "train.validation_cases": 50}
         distrec.fit(log, model=arguments.planted, epochs=arguments.epochs, settings=settings, out=arguments.run)
     run = Location.parse(arguments.run)
