@@ -1,6 +1,6 @@
 """A log's last seven days, replayed through `distrec nightly` with one config. One night's export has shuffled items.
 
-python -m benchmarks.seven_nights LOG --out FOLDER [--window-days 30] [--one-user-in 4] [--no-ray] [--set log.KEY=VALUE]
+python -m benchmarks.seven_nights LOG --out FOLDER [--window-days 30] [--one-user-in 4] [--set log.KEY=VALUE]
 """
 
 import argparse
@@ -9,21 +9,13 @@ import re
 import subprocess
 import sys
 import tempfile
-from contextlib import chdir
 from datetime import date
 from pathlib import Path
 
 import polars as pl
 
 from distrec._config import Config, parse_assignments
-from distrec._console import Console
 from distrec._data.log import open_log
-from distrec._errors import GateError
-from distrec._pipeline.launch import in_this_process
-from distrec._pipeline.nightly import nightly
-from distrec._pipeline.prepare import prepare
-from distrec._pipeline.run import Run
-from distrec._pipeline.train import train
 
 NIGHTS, SHUFFLED_NIGHT, GATE_FAILED, TRIES = 7, 4, 3, 3
 CONFIG = """\
@@ -52,21 +44,6 @@ def night(folder: Path, day: date) -> tuple[int, str]:
     sys.exit(done.stdout)
 
 
-def night_without_ray(folder: Path, day: date) -> tuple[int, str]:
-    """The same night, but trained in this process and with no lists."""
-
-    def job(run: Run, logs: list[str]) -> None:
-        train(run, prepare(run, logs), in_this_process)
-
-    status, file = 0, folder / f"{day}.log"
-    with file.open("w") as output, chdir(folder):
-        try:
-            nightly(day, Config.read("nightly.toml"), Console(file=output, markup=False), job)
-        except GateError:
-            status = GATE_FAILED
-    return status, file.read_text()
-
-
 def figures(run: Path, output: str) -> list[str]:
     results, bundle = (json.loads((run / name).read_text()) for name in ("metrics.json", "evaluated/manifest.json"))
     ours, popular, best = (
@@ -90,7 +67,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="a new folder, for the runs and the store")
     parser.add_argument("--window-days", type=int, default=30)
     parser.add_argument("--one-user-in", type=int, default=1, help="replay a sample of the users, to save time")
-    parser.add_argument("--no-ray", action="store_true", help="train in this process and make no lists, to save time")
     parser.add_argument("--set", action="append", default=[], help="how to read the log")
     arguments = parser.parse_args()
     log, folder = read_log(arguments.log, arguments.set), arguments.out
@@ -105,7 +81,7 @@ def main() -> None:
         export, is_shuffled = log.filter(pl.col("time").dt.date() <= day), number == SHUFFLED_NIGHT
         export = export.with_columns(pl.col("item").shuffle(seed=0)) if is_shuffled else export
         export.write_parquet(folder / "events.parquet")
-        status, output = (night_without_ray if arguments.no_ray else night)(folder, day)
+        status, output = night(folder, day)
         pointer = folder / "store" / "live.json"
         live = Path(json.loads(pointer.read_text())["history"][0]["run"]).name if pointer.exists() else None
         cells = [f"{day}{', shuffled' * is_shuffled}", *figures(folder / "runs" / str(day), output), status, live]

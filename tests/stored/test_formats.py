@@ -59,3 +59,10 @@ def test_a_checkpoint_holds_the_final_weights(stored):
     state, weights = read_checkpoint(folder), load_file(stored / "baskets/final/weights.safetensors")
     assert state.epochs("final") == 3
     torch.testing.assert_close({name: state.latest[name] for name in weights}, weights)
+
+
+def test_the_same_settings_find_a_stored_run_finished(stored, quick_cli):
+    """A setting that is added later must leave the fingerprint as it was, while it has its default."""
+    assert (
+        "Already trained" in quick_cli("train", "--out", stored / "baskets", "--epochs=3", "--set=model.dim=8").stdout
+    )
