@@ -34,8 +34,9 @@ def test_a_model_gives_the_lists_that_it_gave_then(stored, name, quick_cli, tmp_
     then = pl.read_parquet(tmp_path / "lists.parquet")
     queries = then["query"].unique(maintain_order=True)
     now = distrec.load(stored / name).recommend([[query] for query in queries], k=5)
-    assert len(now) >= 96 * 5
-    assert (stored / name / "final/second-stage.safetensors").exists() == name.startswith("reordered")
+    is_reordered = name.startswith("reordered")
+    assert len(now) == (320 if is_reordered else 96) * 5
+    assert (stored / name / "final/second-stage.safetensors").exists() == is_reordered
     assert_frame_equal(now.with_columns(query=queries.gather(now["query"])), then, check_dtypes=False, abs_tol=1e-3)
 
 
