@@ -10,14 +10,13 @@ from scipy.sparse import csr_array
 from distrec._baselines.base import as_matrix
 from distrec._ragged import Floats, Ints, Ragged
 
-# Up to this width, the scratch arrays cost less than renumbering does.
 _FREE_COLUMNS, _COLUMNS_AN_ENTRY = 200_000, 8
 
 
 def product(left: csr_array, table: csr_array) -> csr_array:
     """`left @ table`, to the last bit."""
     entries = (table.indptr[left.indices + 1] - table.indptr[left.indices]).sum()
-    if table.shape[1] <= _FREE_COLUMNS + _COLUMNS_AN_ENTRY * entries:
+    if not _is_wide(table, entries):
         return left @ table
     rows, (left,) = _narrowed(left)
     columns, (read,) = _narrowed(table[rows])
@@ -35,11 +34,16 @@ class Picker:
 
     def __call__(self, matrix: csr_array) -> Floats:
         mask, columns = self._mask, self._columns
-        if matrix.shape[1] > _FREE_COLUMNS + _COLUMNS_AN_ENTRY * (matrix.nnz + mask.nnz):
+        if _is_wide(matrix, matrix.nnz + mask.nnz):
             used, (matrix, mask) = _narrowed(matrix, mask)
             columns = np.searchsorted(used, columns)
         # Indexing searches an unsorted row anew for each column, so the rest are masked out first.
         return matrix.multiply(mask)[self._rows, columns].toarray()
+
+
+def _is_wide(matrix: csr_array, entries: int) -> bool:
+    """Whether scratch arrays of its width cost more than renumbering so many entries does."""
+    return bool(matrix.shape[1] > _FREE_COLUMNS + _COLUMNS_AN_ENTRY * entries)
 
 
 def _narrowed(*matrices: csr_array) -> tuple[Ints, list[csr_array]]:

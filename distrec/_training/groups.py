@@ -19,7 +19,9 @@ class Groups:
 
     def sums(self, rows: Tensor, count: int | None = None) -> Tensor:
         """[groups, width], or filled up with zeros to `count` rows."""
-        starts = pad(self.offsets[:-1], (0, (count or len(self.ids)) - len(self.ids)), value=len(self.members))
+        starts = self.offsets[:-1]
+        if count:
+            starts = pad(starts, (0, count - len(starts)), value=len(self.members))
         # `index_add_` would sum in no fixed order on a GPU, and replicas would drift apart by rounding.
         return embedding_bag(self.members, rows, starts, mode="sum")
 
