@@ -23,7 +23,7 @@ LINE_BYTES = 4 << 20  # the longest line
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 EXPORT_AGAIN = "If it is damaged or cut short, export it again."
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException, OSError, ValueError)
+_LIBRARY_ERRORS = (pl.exceptions.PolarsError, pa.ArrowException, OSError, ValueError)
 
 
 @contextmanager
@@ -33,7 +33,10 @@ def reading(name: str, cure: str = EXPORT_AGAIN, more_errors: Sequence[type[Exce
         yield
     except InputError:
         raise
-    except (*_LIBRARY_ERRORS, *more_errors) as error:
+    except BaseException as error:
+        # Each Rust library has a class of its own for a panic, which is no Exception and may not be importable.
+        if not isinstance(error, (*_LIBRARY_ERRORS, *more_errors)) and type(error).__name__ != "PanicException":
+            raise
         if isinstance(error, UnicodeError) or re.search("invalid utf-?8", str(error), re.IGNORECASE):
             raise InputError(
                 f"{name} is not valid text in the expected encoding. Save it as UTF-8, "

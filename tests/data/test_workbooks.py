@@ -1,4 +1,7 @@
+import io
+import zipfile
 from datetime import date, datetime, time
+from pathlib import Path
 
 import pytest
 
@@ -10,10 +13,19 @@ from tests.data.reading import read, workbook, write
 TEN = datetime(2021, 4, 3, 10)
 TABLE = [["Order ID", "SKU", "Date"], [1, "007", TEN], [2, 4710199010372, TEN]]
 ROWS = [("007", "1", TEN), ("4710199010372", "2", TEN)]
+OLD_WORKBOOK = Path(__file__).with_name("orders.xls").read_bytes()  # TABLE, as LibreOffice saves it for Excel 97
+
+
+def open_document():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("content.xml", "<office:document-content/>")
+    return buffer.getvalue()
 
 
 SPELLINGS = {
     "plain": (workbook(a=TABLE), {}),
+    "the old format": (OLD_WORKBOOK, {}),
     "titles, gaps and a repeated header": (workbook((2, 1), a=[["Sales"], [], *TABLE[:2], [], TABLE[0], TABLE[2]]), {}),
     "other sheets": (
         workbook(notes=[["Made by", "Ann"]], a=TABLE, empty=[], hidden=TABLE, names=[["SKU", "Name"]]),
@@ -48,6 +60,8 @@ FAULTS = {
     "cut short": (workbook(a=TABLE)[:-200], {}, "cut short"),
     "flipped bits": (workbook(a=TABLE)[:1000] + bytes(8) + workbook(a=TABLE)[1008:], {}, "damaged"),
     "a damaged old workbook": (b"\xd0\xcf\x11\xe0" + bytes(600), {}, "damaged"),
+    "an old workbook whose cut makes the library panic": (OLD_WORKBOOK[:-1500], {}, "cut short"),
+    "OpenDocument": (open_document(), {}, r"OpenDocument.*\.xlsx or CSV"),
 }
 
 

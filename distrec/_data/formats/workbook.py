@@ -1,4 +1,4 @@
-"""The sheets of a spreadsheet, with every cell as text. A date cell becomes an ISO time."""
+"""The sheets of an Excel workbook, with every cell as text. A date cell becomes an ISO time."""
 
 import re
 import zipfile
@@ -94,6 +94,8 @@ def _load(workbook: fastexcel.ExcelReader, name: str, dtype: fastexcel.DType = "
 def _check_archive(file: File) -> None:
     """The library checks no sums, and one stray cell in a far corner would make it take all memory."""
     with zipfile.ZipFile(file.path) as archive:
+        if {"mimetype", "content.xml"} <= set(archive.namelist()):  # the library reads its times of day as empty cells
+            raise InputError(f"{file.name} is an OpenDocument file. Save the table as .xlsx or CSV.")
         if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise InputError(f"{file.name} unpacks to over {MAX_UNPACKED_BYTES >> 30} GB, the limit. Give it as CSV.")
         if damaged := archive.testzip():
