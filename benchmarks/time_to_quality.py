@@ -3,10 +3,12 @@
 python -m benchmarks.time_to_quality SPLIT --tune-on VALIDATION_SPLIT
 
 A rival's settings are its best on the validation split. Ours are the defaults, with more and more epochs.
+A part of an epoch is one pass over that share of the baskets.
 Every clock covers training one model on baskets that are in memory, in seconds of CPU time.
 """
 
 import argparse
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -26,6 +28,7 @@ from distrec._registry import MODELS
 from distrec._shards import Sequences
 
 K = 10
+EPOCHS = (0.25, 0.5, 1, 2, 4, 8)
 Scorer = Callable[[Ragged], np.ndarray]  # from contexts to every item's score
 
 
@@ -77,11 +80,13 @@ def als(task: Task, **settings: float) -> Scorer:
     return scores
 
 
-def ours(task: Task, name: str, epochs: int) -> Scorer:
+def ours(task: Task, name: str, epochs: float) -> Scorer:
     model = MODELS[name].untrained(MODELS[name].Settings(), task.counts, seed=0)
-    stepper = Stepper(model, task.counts)
-    for epoch in range(epochs):
-        stepper.run(Sequences.whole(task.baskets), rates=(1 - epoch / epochs, 1 - (epoch + 1) / epochs))
+    stepper, passes = Stepper(model, task.counts), math.ceil(epochs)
+    chosen = np.random.default_rng(0).random(len(task.baskets)) < epochs
+    baskets = Sequences.whole(task.baskets.take(np.flatnonzero(chosen)))
+    for done in range(passes):
+        stepper.run(baskets, rates=(1 - done / passes, 1 - (done + 1) / passes))
 
     def scores(contexts: Ragged) -> np.ndarray:
         queries, items = model.queries(contexts), model.item_vectors()
@@ -126,12 +131,12 @@ def main() -> None:
         marks[rival] = recall, seconds = test.trial(max(tried, key=tried.__getitem__))
         print(f"{rival}: recall@{K} {recall:.4f} in {seconds:.1f} s", flush=True)
     ours(validation, "atem-mix", epochs=1)  # compiles the kernels, as the rivals' were before they were installed
-    for epochs in range(1, 9):
+    for epochs in EPOCHS:
         recall, seconds = test.trial(partial(ours, name="atem-mix", epochs=epochs))
         print(f"atem-mix, epochs = {epochs}: recall@{K} {recall:.4f} in {seconds:.1f} s", flush=True)
         for rival in [rival for rival, (mark, _) in marks.items() if recall >= mark]:
             print(f"  passed {rival} in {seconds / marks.pop(rival)[1]:.2f} of its time")
-        if not marks:
+        if not marks and epochs >= 1:
             return
 
 
