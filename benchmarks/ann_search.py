@@ -22,10 +22,10 @@ from benchmarks.timing import median_seconds, use_threads
 from distrec.data.prepared import Prepared
 from distrec.data.schema import TRAIN
 from distrec.data.shards import read_all
-from distrec.ranking.bundle import Bundle, bundle_manifest
-from distrec.ranking.search.ivf_index import IvfIndex
-from distrec.ranking.search.ivf_lists import IvfLists
-from distrec.ranking.search.retriever import Approximation
+from distrec.recommend.bundle import Bundle, bundle_manifest
+from distrec.retrieval.ivf_index import IvfIndex
+from distrec.retrieval.ivf_lists import IvfLists
+from distrec.retrieval.retriever import Approximation
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import FINAL, PREPARED
 

@@ -27,11 +27,11 @@ def hits(log: pl.DataFrame, cut: object, way: str) -> pl.Series:
     firsts = log.filter(is_wanted).unique(["user", "item"], keep="first", maintain_order=True)
     week = firsts.filter(pl.col("time").is_between(cut, cut + timedelta(days=7), "right"))
     cases = week.select("user", target="item", asked="time").with_row_index("query")
-    pasts = cases.join(log, on="user").filter(earlier).sort("query", "time")
-    read = pasts.filter(is_wanted) if "data.events" in WAYS[way] else pasts
+    histories = cases.join(log, on="user").filter(earlier).sort("query", "time")
+    read = histories.filter(is_wanted) if "data.events" in WAYS[way] else histories
     model = distrec.fit(log.filter(pl.col("time") <= cut), settings=WAYS[way] | {"train.customers": False})
     queries = pl.concat([read.select("query", "item", "time", "event"), cases.select("query")], how="diagonal")
-    liked = pasts.filter(is_wanted).select("query", "item")
+    liked = histories.filter(is_wanted).select("query", "item")
     lists = model.recommend(queries, K, keep_seen=True, deny=liked)
     found = cases.join(lists, left_on=["query", "target"], right_on=["query", "item"], how="left")
     return found.sort("query")["rank"].is_not_null()

@@ -16,10 +16,10 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import median_seconds, use_threads
+from distrec.data.query import QueryBatch
 from distrec.data.ragged import Ragged
 from distrec.models.atem.model import Atem
-from distrec.ranking.first_stage import Subset, VectorSearch
-from distrec.ranking.requests import Requests
+from distrec.retrieval.search import Subset, VectorSearch
 
 K, SEEN, GROUP_SIZE = 20, 20, 50
 # FAISS's default, and the fastest that a sweep of its block sizes found.
@@ -62,7 +62,7 @@ def main() -> None:
         flat.search(als.user_factors, K)
 
     rivals = {
-        "distrec": lambda: lists.update(distrec=ranker.top_k(Requests.of(seen), K).items),
+        "distrec": lambda: lists.update(distrec=ranker.top_k(QueryBatch.of(seen), K).items),
         "implicit": lambda: lists.update(implicit=als.recommend(np.arange(count), liked, N=K)[0]),
     } | {name: lambda block=block: bare_search(block) for name, block in FAISS_BLOCKS.items()}
     seconds = median_seconds(rivals, 2, time.process_time if threads == 1 else time.perf_counter)

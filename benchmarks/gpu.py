@@ -30,7 +30,7 @@ from distrec.evaluation.cases import Cases
 from distrec.models.atem.mix import AtemMix
 from distrec.models.atem.model import Atem
 from distrec.models.mdn.model import Mdn, MdnSettings
-from distrec.ranking.first_stage import Subset, VectorSearch
+from distrec.retrieval.search import Subset, VectorSearch
 from distrec.training.layout import Replicated
 
 K, QUERIES, SEEN = 20, 4096, 20

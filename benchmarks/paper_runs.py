@@ -17,7 +17,7 @@ from distrec.evaluation.bootstrap import Bootstrap, Estimate
 from distrec.evaluation.evaluator import ANONYMOUS, EvaluationJob, Evaluator, ModelSpec
 from distrec.evaluation.measures import CONTEXT_LENGTH, Figure, Outcome, gather
 from distrec.evaluation.settings import EvaluateSettings
-from distrec.ranking.bundle import bundle_manifest
+from distrec.recommend.bundle import bundle_manifest
 from distrec.runtime.artifacts import Manifest
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import EVALUATED, PREPARED

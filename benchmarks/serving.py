@@ -17,7 +17,7 @@ import psutil
 
 import distrec
 from benchmarks.timing import use_threads
-from tests.inference.server.server import running_server
+from tests.serving.server.server import running_server
 
 K, LARGEST_BASKET, WARM_UP = 10, 10, 100
 CLIENTS = (1, 8, 64)
@@ -35,7 +35,7 @@ def main() -> None:
     model = distrec.load(arguments.run)
     baskets = random_baskets(model, arguments.requests)
     print(f"{model}, load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    print("| Clients | Median, ms | 99th percentile, ms | Requests a second | Mean batch | CPU ms a request |")
+    print("| Clients | Median, ms | 99th percentile, ms | QueryBatch a second | Mean batch | CPU ms a request |")
     in_process(model, baskets[:WARM_UP])
     began, cpu_before = time.perf_counter(), time.process_time()
     latencies = in_process(model, baskets)

@@ -15,7 +15,7 @@ from pathlib import Path
 import polars as pl
 
 from distrec.data.reading.log import open_log
-from distrec.pipeline.config import Config, parse_assignments
+from distrec.workflows.config import Config, parse_assignments
 
 NIGHTS, SHUFFLED_NIGHT, GATE_FAILED, TRIES = 7, 4, 3, 3
 CONFIG = """\

@@ -19,11 +19,11 @@ from distrec.data.prepared import Prepared
 from distrec.data.schema import TEST, VALIDATION
 from distrec.data.shards import read_all
 from distrec.evaluation.cases import Cases
-from distrec.pipeline.config import parse_assignments
-from distrec.ranking.bundle import Bundle, bundle_manifest
+from distrec.recommend.bundle import Bundle, bundle_manifest
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import EVALUATED, PREPARED
 from distrec.training.validation import validate
+from distrec.workflows.config import parse_assignments
 
 CASES = 20_000
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from distrec.runtime.errors import GateError, InputError, TrainingError
 
 if _TYPE_CHECKING:
-    from distrec.pipeline.api import (
+    from distrec.workflows.api import (
         Model,
         Recommender,
         Report,
@@ -47,7 +47,7 @@ def __getattr__(name: str) -> object:
     # Importing torch takes seconds, which `distrec --help` should not pay.
     if name in __all__:
         state = _random.getstate()  # importing Rich draws from the caller's generator
-        globals()[name] = getattr(_import_module("distrec.pipeline.api"), name)
+        globals()[name] = getattr(_import_module("distrec.workflows.api"), name)
         _random.setstate(state)
         return globals()[name]
     raise AttributeError(f"module 'distrec' has no attribute {name!r}")

@@ -11,8 +11,8 @@ from distrec.runtime.location import Location
 from distrec.runtime.store import Snapshot, Store
 from tests.forking import kill_tree
 from tests.nodes import Command
-from tests.pipeline.publishing.runs import files_in
 from tests.planted import basket_log
+from tests.workflows.publishing.runs import files_in
 
 K, EPOCHS = 5, 4
 LOG = basket_log(900)

@@ -5,8 +5,8 @@ import re
 from dataclasses import fields
 
 from distrec.models.registry import MODELS
-from distrec.pipeline.config import SECTIONS
-from distrec.pipeline.flags import ALL_FLAGS
+from distrec.workflows.config import SECTIONS
+from distrec.workflows.flags import ALL_FLAGS
 from tests import ROOT
 
 SETTINGS_PAGE = ROOT / "docs" / "settings.md"

@@ -41,9 +41,9 @@ class TextbookMdn(nn.Module):
         self.gru, self.components = nn.GRU(dim, hidden, batch_first=True), components
         self.heads = nn.Linear(hidden, components * (2 * dim + 1))
 
-    def forward(self, pasts: Tensor, futures: Tensor) -> Tensor:
-        read, wanted = (pasts >= 0)[..., None], futures >= 0
-        states, _ = self.gru(normalize(self.items(pasts.clamp(min=0)), dim=2))
+    def forward(self, histories: Tensor, futures: Tensor) -> Tensor:
+        read, wanted = (histories >= 0)[..., None], futures >= 0
+        states, _ = self.gru(normalize(self.items(histories.clamp(min=0)), dim=2))
         raw = self.heads((states * read).sum(1) / read.sum(1)).unflatten(1, (self.components, -1))
         means, variances, logits = raw.split(self.items.embedding_dim, 2)
         gaussians = Normal(means.tanh(), (softplus(variances) + 1e-3).sqrt(), validate_args=False)

@@ -8,7 +8,8 @@ from datetime import UTC, date, datetime
 from typing import NoReturn
 
 from distrec import __version__
-from distrec.pipeline.flags import (
+from distrec.runtime.errors import without_credentials
+from distrec.workflows.flags import (
     CLUSTER_FLAGS,
     ITEMS_FLAG,
     KEEP_SEEN_FLAG,
@@ -24,7 +25,6 @@ from distrec.pipeline.flags import (
     VECTORS_FLAG,
     Flag,
 )
-from distrec.runtime.errors import without_credentials
 
 _LOG_HELP = "a file, folder, glob or URI: CSV, TSV, Parquet, JSON Lines or Excel"
 

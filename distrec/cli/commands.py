@@ -10,29 +10,29 @@ from distrec.cli import demo
 from distrec.cli.explanation import show_list
 from distrec.models.registry import BASELINES
 from distrec.models.user_model import user_model
-from distrec.pipeline.api import load
-from distrec.pipeline.audience import audience
-from distrec.pipeline.compare import compare
-from distrec.pipeline.config import MODEL_NAME, Config, parse_assignments
-from distrec.pipeline.doctor.checks import doctor
-from distrec.pipeline.evaluate import evaluate
-from distrec.pipeline.export import export_lists, export_vectors
-from distrec.pipeline.flags import ALL_FLAGS
-from distrec.pipeline.inspect import inspect
-from distrec.pipeline.nightly import nightly
-from distrec.pipeline.prepare import already_prepared, prepare
-from distrec.pipeline.publish import publish, publishing
-from distrec.pipeline.run import open_run
-from distrec.pipeline.score import score
-from distrec.pipeline.serve import serve
-from distrec.pipeline.train import train
-from distrec.pipeline.versions import list_versions, rollback
-from distrec.pipeline.whole_job import whole_job
 from distrec.runtime.console import Console
 from distrec.runtime.errors import InputError
 from distrec.runtime.hardware import usable_cores
 from distrec.runtime.location import Location
 from distrec.runtime.store import live_run
+from distrec.workflows.api import load
+from distrec.workflows.audience import audience
+from distrec.workflows.compare import compare
+from distrec.workflows.config import MODEL_NAME, Config, parse_assignments
+from distrec.workflows.doctor.checks import doctor
+from distrec.workflows.evaluate import evaluate
+from distrec.workflows.export import export_lists, export_vectors
+from distrec.workflows.flags import ALL_FLAGS
+from distrec.workflows.inspect import inspect
+from distrec.workflows.nightly import nightly
+from distrec.workflows.prepare import already_prepared, prepare
+from distrec.workflows.publish import publish, publishing
+from distrec.workflows.run import open_run
+from distrec.workflows.score import score
+from distrec.workflows.serve import serve
+from distrec.workflows.train import train
+from distrec.workflows.versions import list_versions, rollback
+from distrec.workflows.whole_job import whole_job
 
 _TRACKED = ("demo", "run", "train", "tune", "evaluate")
 _RULES = tuple(f"score.{name}" for name in ("allow", "deny", "users", "where", "max_per", "boost", "new_slots"))
@@ -129,7 +129,7 @@ def _run_stages(arguments: Namespace, config: Config, console: Console) -> None:
                     run, prepare(run, arguments.logs, ray_is_next=on_ray) if arguments.logs else already_prepared(run)
                 )
             case "tune":
-                from distrec.pipeline.tuning.tune import tune  # Optuna is slow to import
+                from distrec.workflows.tuning.tune import tune  # Optuna is slow to import
 
                 tune(run, arguments.logs)
             case "evaluate":

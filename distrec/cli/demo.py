@@ -6,12 +6,12 @@ from typing import Any
 
 import polars as pl
 
+from distrec.data.query import ListKind
 from distrec.data.schema import ITEM, RANK, SCORE
-from distrec.pipeline.config import Config
-from distrec.ranking.recommender import Recommender
-from distrec.ranking.requests import ListKind
+from distrec.recommend.recommender import Recommender
 from distrec.runtime.console import Console
 from distrec.runtime.errors import InputError
+from distrec.workflows.config import Config
 
 _NAME_COLUMNS = ["product_category", "product_type", "package_size"]
 # Each basket holds the best seller of each of these product types.

@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from distrec.data.query import Kind
 from distrec.data.schema import ITEM, QUERY, RANK
-from distrec.ranking.recommender import Recommender
-from distrec.ranking.requests import Kind
+from distrec.recommend.recommender import Recommender
 from distrec.runtime.console import Console
 from distrec.runtime.errors import InputError
 

@@ -12,7 +12,7 @@ from distrec.data.shards import Shard
 _SAMPLED_EVENTS = 100_000
 
 
-def faded(ages: np.ndarray, half_life: float) -> np.ndarray:
+def decayed(ages: np.ndarray, half_life: float) -> np.ndarray:
     """Never zero, however old."""
     return np.exp2(np.maximum(-ages / half_life, -60))
 

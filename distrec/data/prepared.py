@@ -6,7 +6,7 @@ from typing import Self
 
 from distrec.data.event_types import EventTypes
 from distrec.data.purchase_shards import Customers, PurchaseShard
-from distrec.data.purchases import Pasts, Timeline
+from distrec.data.purchases import Histories, Timeline
 from distrec.data.shards import Shard, Windows
 from distrec.data.vocabulary import Vocabulary
 from distrec.runtime.artifacts import Manifest
@@ -89,8 +89,8 @@ class Prepared:
         """They hold the events after any cut too."""
         return map(PurchaseShard.read, map(self.manifest.file, self.manifest.names(PURCHASES_PREFIX)))
 
-    def pasts(self, cut: int) -> Pasts:
-        return Pasts(
+    def histories(self, cut: int) -> Histories:
+        return Histories(
             lambda: (shard.purchases for shard in self.purchase_shards()),
             cut,
             self.manifest["purchases"]["timeline"]["period"],

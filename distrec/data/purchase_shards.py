@@ -56,7 +56,7 @@ class PurchaseShard:
 
 
 class Customers:
-    """Finds pasts by their customers' ids. A shard is opened when it is first asked for."""
+    """Finds histories by their customers' ids. A shard is opened when it is first asked for."""
 
     def __init__(self, prepared: Manifest, vocabulary: Callable[[], Vocabulary]) -> None:
         shards = prepared["purchases"]["shards"]
@@ -68,7 +68,7 @@ class Customers:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        """Of the pasts' codes."""
+        """Of the histories' codes."""
         return self._vocabulary()
 
     def open_all(self) -> None:
@@ -81,7 +81,7 @@ class Customers:
         return str(self.shard(0).users[0])
 
     def find(self, users: pl.Series) -> tuple[Purchases, Ints]:
-        """The pasts of those who are known, and each user's row among them, or UNKNOWN. Ids match as text."""
+        """The histories of those who are known, and each user's row among them, or UNKNOWN. Ids match as text."""
         rows, given = np.full(len(users), UNKNOWN), users.is_not_null().arg_true().to_numpy()
         text, parts = users.drop_nulls().cast(pl.String), list[Purchases]()
         hashes = stable_hash(text) if len(text) else self._first_hashes[:0]

@@ -1,4 +1,4 @@
-"""Customers' pasts, basket by basket, which can be read as of any cut."""
+"""Customers' histories, basket by basket, which can be read as of any cut."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -104,7 +104,7 @@ class Purchases:
 
 
 @dataclass(frozen=True)
-class Pasts:
+class Histories:
     """Every customer's usable purchases as of a cut, a shard at a time."""
 
     shards: Callable[[], Iterator[Purchases]]

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+MISSING = -1  # fills up a row of item codes
 
 
 @dataclass(frozen=True)

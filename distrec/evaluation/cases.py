@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from distrec.data.query import QueryBatch
 from distrec.data.ragged import Ints, Ragged
 from distrec.data.schema import IS_OWNED
 from distrec.data.shards import Sequences
-from distrec.ranking.requests import Requests
 
 _UNLISTABLE = 1 << 30  # added to the code of a truth that a model does not know, so that no list can hold it
 CASES_IN_A_BLOCK = 1024
@@ -54,14 +54,14 @@ class Cases:
     def context_lengths(self) -> Ints:
         return self.sequences.items.lengths[self.rows] - 1 if self.sequences.windows is None else self.positions
 
-    def requests(self, codes: Ints, keep_seen: bool = False) -> tuple[Requests, Ragged]:
+    def requests(self, codes: Ints, keep_seen: bool = False) -> tuple[QueryBatch, Ragged]:
         """With their truths in a model's own `codes`, which are negative for the items that it does not know.
 
         Such items leave the requests, but stay among the truths and so count as misses.
         """
         contexts = self.contexts()
         read = codes[contexts.values]
-        return Requests.of(contexts.with_values(read).keep(read >= 0), keep_seen), as_truths(self.truths(), codes)
+        return QueryBatch.of(contexts.with_values(read).keep(read >= 0), keep_seen), as_truths(self.truths(), codes)
 
     def blocks(self) -> Iterator[Self]:
         return (self[at : at + CASES_IN_A_BLOCK] for at in range(0, len(self), CASES_IN_A_BLOCK))

@@ -3,13 +3,12 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from distrec.data.query import QueryBatch
 from distrec.data.ragged import Ints
 from distrec.data.schema import HISTORIES
-from distrec.models.baselines.base import as_matrix
-from distrec.models.baselines.sparse import largest, only, product, with_values
-from distrec.ranking.bundle import Bundle
-from distrec.ranking.requests import Requests
-from distrec.ranking.search.sparse import best_of
+from distrec.recommend.bundle import Bundle
+from distrec.retrieval.sparse import best_of
+from distrec.sparse.matrices import as_matrix, largest, only, product, with_values
 
 TF_IDF = "tf-idf"
 _LATEST, _FADING, _HOLDERS_A_TOKEN = 20, 0.7, 5000
@@ -22,10 +21,10 @@ class ContentBaseline:
         holders = self._tokens.T.tocsr()
         self._holders = largest(only(holders, holders.indices >= bundle.trained_items), _HOLDERS_A_TOKEN)
 
-    def top_k(self, requests: Requests, k: int) -> Ints:
+    def top_k(self, requests: QueryBatch, k: int) -> Ints:
         return best_of(self._scores(requests), k, np.empty(0, dtype=bool), requests.exclude).items
 
-    def _scores(self, requests: Requests) -> csr_array:
+    def _scores(self, requests: QueryBatch) -> csr_array:
         read = requests.items.last(_LATEST)
         items, places = np.unique(read.values, return_inverse=True)
         cosines = product(self._tokens[items], self._holders)

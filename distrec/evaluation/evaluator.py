@@ -10,24 +10,24 @@ import numpy as np
 import polars as pl
 
 from distrec.data.prepared import Prepared
+from distrec.data.query import LIST_KINDS, QueryBatch
 from distrec.data.ragged import Ints
 from distrec.data.schema import QUERY, TEST
 from distrec.data.shards import read_all
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
+from distrec.evaluation.backtest import CART, Backtest, CustomerCases
+from distrec.evaluation.backtest_measures import BacktestSet
 from distrec.evaluation.bootstrap import Bootstrap
 from distrec.evaluation.cases import CASES_IN_A_BLOCK, Cases
 from distrec.evaluation.content_baseline import ContentBaseline
 from distrec.evaluation.measures import BlockSums, EvaluationSet, gather
-from distrec.evaluation.replay import CART, CustomerCases, Replay
-from distrec.evaluation.replay_measures import ReplaySet
 from distrec.evaluation.settings import EvaluateSettings
-from distrec.ranking.bundle import Bundle, BundleManifest
-from distrec.ranking.eligible import Eligible
-from distrec.ranking.first_stage import Gpus
-from distrec.ranking.ranker import RECENT_ITEMS, Ranker
-from distrec.ranking.requests import LIST_KINDS, Requests
-from distrec.ranking.rules.ranker import RuledRanker
-from distrec.ranking.rules.rules import ItemRules, Rules
+from distrec.recommend.bundle import Bundle, BundleManifest
+from distrec.recommend.eligible import Eligible
+from distrec.recommend.pipeline import RECENT_ITEMS, Pipeline
+from distrec.recommend.rules.pipeline import RuledPipeline
+from distrec.recommend.rules.rules import ItemRules, Rules
+from distrec.retrieval.search import Gpus
 
 ANONYMOUS = "anonymous"  # the task of the test slice's own cases. The others are a replay's lists, and its carts.
 NEW_ITEMS = "new items"  # those of its cases whose target was first sold after the cut, among such items
@@ -76,7 +76,7 @@ class EvaluationJob:
 
     @property
     def cut(self) -> int:
-        """The latest time that customers' pasts hold."""
+        """The latest time that customers' histories hold."""
         assert self.prepared.timeline
         return self.prepared.timeline.test if self.held_out == TEST else self.prepared.timeline.validation
 
@@ -94,20 +94,20 @@ class EvaluationJob:
         return replace(self.test_set, cases=cases[is_new.nonzero()[0]], keep_seen=False)
 
     @cached_property
-    def replay_sets(self) -> dict[str, ReplaySet]:
+    def backtest_sets(self) -> dict[str, BacktestSet]:
         if not (timeline := self.prepared.timeline):
             return {}
         night = self.prepared, self.cut, timeline.end if self.held_out == TEST else timeline.test, _MOST_CUSTOMERS
-        unseen = Replay.of(*night)
-        own = unseen if self.held_out_only else Replay.of(*night, held_out_only=False)
+        unseen = Backtest.of(*night)
+        own = unseen if self.held_out_only else Backtest.of(*night, held_out_only=False)
         cases: dict[str, CustomerCases] = {kind: own.cases(kind) for kind in LIST_KINDS}
         return {
-            task: ReplaySet(each, self.settings) for task, each in (cases | {CART: unseen.carts(_MOST_CARTS)}).items()
+            task: BacktestSet(each, self.settings) for task, each in (cases | {CART: unseen.carts(_MOST_CARTS)}).items()
         }
 
-    def set_of(self, task: str) -> EvaluationSet | ReplaySet:
+    def set_of(self, task: str) -> EvaluationSet | BacktestSet:
         return (
-            self.test_set if task == ANONYMOUS else self.new_item_set if task == NEW_ITEMS else self.replay_sets[task]
+            self.test_set if task == ANONYMOUS else self.new_item_set if task == NEW_ITEMS else self.backtest_sets[task]
         )
 
     @property
@@ -140,28 +140,28 @@ class EvaluationJob:
 class Evaluator:
     def __init__(self, job: EvaluationJob, gpus: Gpus = ()) -> None:
         self._job, self._blocks, in_log = job, job.blocks, job.vocabulary
-        loaded: dict[int, Ranker] = {}  # models of one source share its item vectors
+        loaded: dict[int, Pipeline] = {}  # models of one source share its item vectors
         self._models: dict[str, dict[str, _LoadedModel]] = {task: {} for task in job.tasks}
         for task, models in job.tasks.items():
             for name, spec in models.items():
                 if id(spec.source) not in loaded:
-                    loaded[id(spec.source)] = Ranker(_as_of_cut(spec.source, job), gpus=gpus)
+                    loaded[id(spec.source)] = Pipeline(_as_of_cut(spec.source, job), gpus=gpus)
                 shared = loaded[id(spec.source)]
                 if task == NEW_ITEMS:
                     new = np.arange(shared.bundle.trained_items, len(shared.bundle.vocabulary))
-                    shared = Ranker(shared.bundle, Eligible(new), gpus=gpus)
+                    shared = Pipeline(shared.bundle, Eligible(new), gpus=gpus)
                 self._models[task][name] = _LoadedModel.of(shared, spec, in_log, job.recent_items)
 
     def __call__(self, part: int) -> tuple[str, dict[str, BlockSums]]:
         task, block = self._blocks[part]
         cases, models = self._job.set_of(task), self._models[task].items()
-        if isinstance(cases, ReplaySet):
+        if isinstance(cases, BacktestSet):
             return task, {name: cases.measure(block, each.replayed) for name, each in models}
         return task, {name: cases.measure(block, each.top_k, each.codes, each.counts) for name, each in models}
 
 
 def _as_of_cut(source: BundleManifest | Bundle, job: EvaluationJob) -> Bundle:
-    """The model may be another run's, whose sales end earlier. It still reads the pasts' ages from this cut."""
+    """The model may be another run's, whose sales end earlier. It still reads the histories' ages from this cut."""
     bundle = Bundle.load(source) if isinstance(source, BundleManifest) else source
     if not (job.prepared.timeline and (ranker := bundle.customer_ranker)):
         return bundle
@@ -170,22 +170,22 @@ def _as_of_cut(source: BundleManifest | Bundle, job: EvaluationJob) -> Bundle:
 
 @dataclass(frozen=True)
 class _LoadedModel:
-    ranker: RuledRanker
+    ranker: RuledPipeline
     codes: Ints  # for each of the log's, the model's own
-    past_codes: Ints  # and the one by which it reads pasts and gives customers' lists
+    history_codes: Ints  # and the one by which it reads histories and gives customers' lists
     in_log: Ints  # the way back from those, which keeps MISSING
     knows_customers: bool
     recent_items: int
     baseline: ContentBaseline | None  # that answers in the model's place
 
     @classmethod
-    def of(cls, shared: Ranker, spec: ModelSpec, in_log: Vocabulary, recent_items: int) -> Self:
+    def of(cls, shared: Pipeline, spec: ModelSpec, in_log: Vocabulary, recent_items: int) -> Self:
         bundle = spec.applied_to(shared.bundle)
         listed = bundle.listable
         codes = bundle.vocabulary.codes_of(in_log), listed.codes_of(in_log)
-        ranker = RuledRanker(shared.variant(bundle, spec.novelty), ItemRules(shared.eligible))
+        ranker = RuledPipeline(shared.variant(bundle, spec.novelty), ItemRules(shared.eligible))
         if spec.rules:
-            ranker = RuledRanker.of(bundle, spec.rules.for_items_of(bundle), novelty=spec.novelty)
+            ranker = RuledPipeline.of(bundle, spec.rules.for_items_of(bundle), novelty=spec.novelty)
         back = np.full(len(listed) + 1, UNKNOWN)
         back[codes[1][codes[1] != UNKNOWN]] = np.flatnonzero(codes[1] != UNKNOWN)
         return cls(
@@ -201,12 +201,12 @@ class _LoadedModel:
     def counts(self) -> Ints:
         return self.ranker.bundle.vocabulary.counts
 
-    def top_k(self, requests: Requests, k: int) -> Ints:
+    def top_k(self, requests: QueryBatch, k: int) -> Ints:
         requests = self.ranker.bound(requests, pl.DataFrame({QUERY: [None] * len(requests)}))
         return self.baseline.top_k(requests, k) if self.baseline else self.ranker.top_k(requests, k)[0].items
 
     def replayed(self, cases: CustomerCases, k: int) -> Ints:
-        requests = cases.recoded(self.codes, self.past_codes).requests
-        requests = requests if self.knows_customers else Requests.of(requests.items)
+        requests = cases.recoded(self.codes, self.history_codes).requests
+        requests = requests if self.knows_customers else QueryBatch.of(requests.items)
         requests = self.ranker.bound(requests, cases.described)
         return self.in_log[self.ranker.top_k(requests, k, cases.kind, self.recent_items)[0].items]

@@ -9,16 +9,16 @@ import polars as pl
 from distrec.data.event_types import event_columns
 from distrec.data.preparing.hashing import run_offsets
 from distrec.data.purchases import Purchases
+from distrec.data.query import LIST_KINDS
 from distrec.data.ragged import Ragged
 from distrec.data.schema import BASKET, BASKETS, IS_TARGET, ITEM, TIME, USER
 from distrec.data.shards import Sequences, Windows
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
+from distrec.evaluation.backtest import CART, Backtest
+from distrec.evaluation.backtest_measures import BacktestSet
 from distrec.evaluation.cases import Cases
 from distrec.evaluation.evaluator import EvaluationJob
 from distrec.evaluation.measures import EvaluationSet
-from distrec.evaluation.replay import CART, Replay
-from distrec.evaluation.replay_measures import ReplaySet
-from distrec.ranking.requests import LIST_KINDS
 
 
 @dataclass(frozen=True)
@@ -46,21 +46,21 @@ class LaterRowsJob(EvaluationJob):
         return EvaluationSet(cases, log.train_vocabulary().counts, self.settings, self.keep_seen, self.block_size)
 
     @cached_property
-    def replay_sets(self) -> dict[str, ReplaySet]:
+    def backtest_sets(self) -> dict[str, BacktestSet]:
         """For known customers, all of whose rows are wanted. A cart is one of their baskets."""
         if not (customers := self.prepared.customers()) or USER not in self.rows:
             return {}
 
-        def replay(key: str) -> Replay:
+        def replay(key: str) -> Backtest:
             firsts, later = self._grouped(self.rows.drop_nulls(USER), key)
-            pasts, places = customers.find(firsts[USER])
+            histories, places = customers.find(firsts[USER])
             later = later.where(IS_TARGET)
             known = np.flatnonzero((places != UNKNOWN) & (later.lengths > 0))
-            return Replay(pasts.take(places[known]), Purchases.of(later.take(known)), firsts[USER].gather(known))
+            return Backtest(histories.take(places[known]), Purchases.of(later.take(known)), firsts[USER].gather(known))
 
         own, carts = replay(USER), replay(BASKET if BASKET in self.rows else USER)
         sets = {str(kind): own.cases(kind) for kind in LIST_KINDS} | {CART: carts.carts(len(self.rows))}
-        return {task: ReplaySet(cases, self.settings) for task, cases in sets.items()}
+        return {task: BacktestSet(cases, self.settings) for task, cases in sets.items()}
 
     def _grouped(self, rows: pl.DataFrame, key: str) -> tuple[pl.DataFrame, Ragged]:
         """Each group's first row, and its items in time order."""

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from distrec.data.query import QueryBatch
 from distrec.data.ragged import Ints, Ragged
 from distrec.evaluation.cases import CASES_IN_A_BLOCK, Cases
 from distrec.evaluation.metrics import ACCURACY, Floats, Hits, novelty
 from distrec.evaluation.settings import EvaluateSettings
-from distrec.ranking.requests import Requests
 
 CONTEXT_LENGTH, TARGET_POPULARITY = "context_length", "target_popularity"
 _LENGTHS = {"1": 1, "2": 2, "3": 3, "4": 4, "5-9": 5, "10-19": 10, "20+": 20}  # each slice's least
@@ -23,7 +23,7 @@ _BANDS = ("head", "middle", "tail", "new")
 MOST_CLUSTERS = 4000
 _NOVELTY_CASES = 5000  # MCAN needs lists of its own, with seen items left in
 
-TopK = Callable[[Requests, int], Ints]
+TopK = Callable[[QueryBatch, int], Ints]
 
 
 class Figure(NamedTuple):
@@ -81,7 +81,7 @@ class EvaluationSet:
         sampled = np.arange(first, first + len(cases)) % -(-len(self.cases) // _NOVELTY_CASES) == 0
         unfiltered = lists.copy()
         if not self.keep_seen:
-            unfiltered[sampled] = top_k(Requests.of(contexts.take(sampled.nonzero()[0]), keep_seen=True), depth)
+            unfiltered[sampled] = top_k(QueryBatch.of(contexts.take(sampled.nonzero()[0]), keep_seen=True), depth)
 
         ratios: Ratios = {}
         hits, everyone = Hits(lists, truths), np.ones(len(cases))

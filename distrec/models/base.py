@@ -33,7 +33,7 @@ def without_prefix(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
 class Model(ABC):
     Settings: ClassVar[type[Any]]
     reads: ClassVar[str | None] = None  # BASKETS or HISTORIES, or None for whichever the log offers
-    reads_pasts: ClassVar[bool] = False  # and so needs a log with users
+    needs_users: ClassVar[bool] = False  # and so needs a log with users
     needs_vectors: ClassVar[bool] = False  # from a stage before training
     space: ClassVar[Space] = {}  # that `tune` searches
 

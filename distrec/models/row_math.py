@@ -57,12 +57,3 @@ def decayed(gap: Array) -> Array:
 def begins_basket(stops: Array, slot: int) -> bool:
     """`stops` has, for every slot, the one before which its basket ends."""
     return slot == 0 or stops[slot - 1] == slot
-
-
-@inlined
-def longest(offsets: Array) -> int:
-    """Of the rows that begin there. Numba takes seconds to compile NumPy's own `diff` and `max`."""
-    most = 0
-    for row in range(len(offsets) - 1):
-        most = max(most, offsets[row + 1] - offsets[row])
-    return most

@@ -10,12 +10,12 @@ from distrec.data.prepared import Prepared
 from distrec.data.schema import HELD_OUT, QUERY, SCORE
 from distrec.data.shards import read_all
 from distrec.evaluation.cases import Cases
-from distrec.ranking.bundle import Bundle
-from distrec.ranking.first_stage import VectorSearch
-from distrec.ranking.lists import lists_for
-from distrec.ranking.rules.ranker import RuledRanker
-from distrec.ranking.rules.rules import Rules
-from distrec.ranking.search.tuning import AUTO_ITEMS, MOST_AUTO_SHARE, tune
+from distrec.recommend.bundle import Bundle
+from distrec.recommend.lists import lists_for
+from distrec.recommend.rules.pipeline import RuledPipeline
+from distrec.recommend.rules.rules import Rules
+from distrec.retrieval.search import VectorSearch
+from distrec.retrieval.tuning import AUTO_ITEMS, MOST_AUTO_SHARE, tune
 from distrec.training.validation import K
 
 _QUERIES, _RECALL = 200, 0.95
@@ -33,7 +33,10 @@ def with_approximation(final: Bundle, prepared: Prepared) -> Bundle:
     requests, _ = cases[np.argsort(cases.context_lengths(), kind="stable")].requests(
         final.vocabulary.codes_of(prepared.full_vocabulary())
     )
-    ranker, ids = RuledRanker.of(final, Rules().for_items_of(final), "ann"), pl.DataFrame({QUERY: range(len(requests))})
+    ranker, ids = (
+        RuledPipeline.of(final, Rules().for_items_of(final), "ann"),
+        pl.DataFrame({QUERY: range(len(requests))}),
+    )
     first = ranker.ranker.first_stage
     assert isinstance(first, VectorSearch)
     is_likely = pl.col(SCORE) >= pl.col(SCORE).max().over(QUERY) - math.log(_NEGLIGIBLE)

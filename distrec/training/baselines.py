@@ -11,8 +11,8 @@ from distrec.evaluation.cases import Cases
 from distrec.evaluation.metrics import Hits
 from distrec.models.baselines.base import B, Baseline, Corpus
 from distrec.models.registry import BASELINES
-from distrec.ranking.bundle import Bundle
-from distrec.ranking.ranker import Ranker
+from distrec.recommend.bundle import Bundle
+from distrec.recommend.pipeline import Pipeline
 from distrec.training.validation import FEWEST_CASES, K
 
 _TUNING_CASES = 4000
@@ -25,7 +25,7 @@ def fit_on_train_slice(name: str, settings: Any, prepared: Prepared, keep_seen: 
 
     def merit(model: Baseline) -> float:
         """nDCG, which is less noisy than recall on a few thousand cases."""
-        ranker, total = Ranker(Bundle(name, model, vocabulary)), 0.0
+        ranker, total = Pipeline(Bundle(name, model, vocabulary)), 0.0
         for requests, truths in (block.requests(codes, keep_seen) for block in cases.blocks()):
             found, _ = ranker.top_k(requests, K)
             total += Hits(found.items, truths).ndcg(K).sum()

@@ -1,4 +1,4 @@
-"""Tuning the baselines that count customers' pasts, on a replay of the validation slice."""
+"""Tuning the baselines that count customers' histories, on a replay of the validation slice."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from distrec.data.prepared import Prepared
+from distrec.data.query import ListKind
 from distrec.data.vocabulary import Vocabulary
+from distrec.evaluation.backtest import Backtest
 from distrec.evaluation.metrics import Hits
-from distrec.evaluation.replay import Replay
 from distrec.models.baselines.base import Corpus
 from distrec.models.baselines.counted import RecentPopular
 from distrec.models.registry import BASELINES
-from distrec.ranking.bundle import Bundle
-from distrec.ranking.requests import ListKind
-from distrec.ranking.search.sparse import best_for
+from distrec.recommend.bundle import Bundle
+from distrec.retrieval.sparse import best_for
 from distrec.runtime.threads import in_threads, slices
 from distrec.training.validation import K
 
@@ -26,7 +26,7 @@ def tuned_settings(name: str, settings: Any, prepared: Prepared, kinds: Sequence
     model_class, timeline, vocabulary = BASELINES[name], prepared.timeline, prepared.full_vocabulary()
     assert timeline and issubclass(model_class, RecentPopular)
     candidates = list(model_class.candidates(settings, _corpus(prepared, vocabulary, timeline.validation)))
-    replay = Replay.of(prepared, timeline.validation, timeline.test, _MOST_CUSTOMERS, held_out_only=False)
+    replay = Backtest.of(prepared, timeline.validation, timeline.test, _MOST_CUSTOMERS, held_out_only=False)
     eligible = np.ones(len(vocabulary), dtype=bool)
 
     def merits(block: slice) -> np.ndarray:
@@ -36,7 +36,7 @@ def tuned_settings(name: str, settings: Any, prepared: Prepared, kinds: Sequence
         limited = [cases.requests.limited_to(cases.kind) if len(cases) else None for _, cases in asked]
         totals = np.zeros((len(kinds), len(candidates)))
         for column, model in enumerate(candidates):
-            scores = model.scores_of(part.pasts, shared)
+            scores = model.scores_of(part.histories, shared)
             for row, ((customers, cases), requests) in enumerate(zip(asked, limited, strict=True)):
                 if requests:
                     hits = Hits(best_for(scores[customers], K, eligible, requests).items, cases.truths)
@@ -50,10 +50,10 @@ def tuned_settings(name: str, settings: Any, prepared: Prepared, kinds: Sequence
 
 def counted_as_of(name: str, settings: Any, prepared: Prepared, vocabulary: Vocabulary, cut: int) -> Bundle:
     corpus = _corpus(prepared, vocabulary, cut)
-    counts = sum(np.bincount(part.items.values, minlength=len(vocabulary)) for part in corpus.pasts)
+    counts = sum(np.bincount(part.items.values, minlength=len(vocabulary)) for part in corpus.histories)
     model = BASELINES[name].fit(settings, corpus, lambda candidates: next(iter(candidates)))
     return Bundle(name, model, Vocabulary(vocabulary.ids, np.asarray(counts)))
 
 
 def _corpus(prepared: Prepared, vocabulary: Vocabulary, cut: int) -> Corpus:
-    return Corpus([], np.arange(len(vocabulary)), vocabulary.counts, purchases=prepared.pasts(cut))
+    return Corpus([], np.arange(len(vocabulary)), vocabulary.counts, purchases=prepared.histories(cut))

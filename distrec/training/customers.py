@@ -11,23 +11,22 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from distrec.data.prepared import Prepared
-from distrec.data.ragged import Ragged
+from distrec.data.ragged import MISSING, Ragged
+from distrec.evaluation.backtest import Backtest, CustomerCases
 from distrec.evaluation.metrics import Hits, held
-from distrec.evaluation.replay import CustomerCases, Replay
+from distrec.features.content.content import Content
 from distrec.models.next_basket import NextBasketTrainer
-from distrec.ranking.bundle import Bundle
-from distrec.ranking.content.content import Content
-from distrec.ranking.customers.features import FEATURES, LEARNED, Offers
-from distrec.ranking.customers.model import CandidateSources, CustomerRanker
-from distrec.ranking.customers.network import PurchaseNetwork
-from distrec.ranking.customers.profiles import Profiles
-from distrec.ranking.customers.shop import ShopStatistics
-from distrec.ranking.first_stage import Gpus
-from distrec.ranking.ranker import Ranker
-from distrec.ranking.search.candidates import MISSING
+from distrec.recommend.bundle import Bundle
+from distrec.recommend.customers.features import FEATURES, LEARNED, Offers
+from distrec.recommend.customers.model import CandidateSources, CustomerRanker
+from distrec.recommend.customers.network import PurchaseNetwork
+from distrec.recommend.customers.profiles import Profiles
+from distrec.recommend.customers.shop import ShopStatistics
+from distrec.recommend.pipeline import Pipeline
+from distrec.retrieval.search import Gpus
 from distrec.runtime.threads import in_threads, torch_threads
 from distrec.training.progress import Report
-from distrec.training.ranks import Team
+from distrec.training.ranks import ProcessGroup
 from distrec.training.settings import CustomerSettings, TrainSettings
 from distrec.training.validation import K
 
@@ -55,7 +54,7 @@ class CustomerTrainer:
         settings: CustomerSettings,
         seed: int,
         device: torch.device,
-        team: Team,
+        team: ProcessGroup,
         report: Report,
         content: Content | None = None,
     ) -> None:
@@ -91,14 +90,14 @@ class CustomerTrainer:
 
     def shop_at(self, cut: int) -> ShopStatistics:
         """Call it for later and later cuts."""
-        pasts = self._prepared.pasts(cut)
-        sample = pasts.sample()
+        histories = self._prepared.histories(cut)
+        sample = histories.sample()
         with torch_threads(1):  # the model's steps are too small to share
             model = self._model.learn(sample, cut)
-        return ShopStatistics.count(pasts, sample, self._items, model, self._categories)
+        return ShopStatistics.count(histories, sample, self._items, model, self._categories)
 
     def _examples(self, shop: ShopStatistics, until: int) -> list[Examples]:
-        cases = Replay.of(self._prepared, shop.cut, until, _CUSTOMERS_A_CUT, held_out_only=False).cases("next")
+        cases = Backtest.of(self._prepared, shop.cut, until, _CUSTOMERS_A_CUT, held_out_only=False).cases("next")
         sources = CandidateSources(shop, shop.sales["totals"][:, 0] > 0, uses_model=True)
         blocks = list(enumerate(cases.blocks(_AT_ONCE)))
         label = partial(
@@ -117,7 +116,7 @@ class CustomerTrainer:
         counted = [name for name in self._features if name != LEARNED]
         self.record["purchases"] = sum(int(each.bought.sum()) for each in examples)
         if self.record["purchases"] < _FEWEST_PURCHASES:
-            nobody = Profiles(shop, self._prepared.pasts(shop.cut).sample().take(np.zeros(0, dtype=np.int64)))
+            nobody = Profiles(shop, self._prepared.histories(shop.cut).sample().take(np.zeros(0, dtype=np.int64)))
             inputs, _ = Offers(nobody, np.zeros(0, dtype=np.int64), np.zeros((0, 1), dtype=np.int64)).inputs(counted)
             return counted, PurchaseNetwork(inputs.shape[2]).requires_grad_(False)
         data = _joined(examples, self._device)
@@ -143,7 +142,7 @@ def _labelled(
     block: tuple[int, CustomerCases],
 ) -> Examples:
     number, cases = block
-    profiles = Profiles(shop, cases.requests.past_of_each())
+    profiles = Profiles(shop, cases.requests.history_of_each())
     items = sources(profiles, cases.requests)
     is_kept = held(items, cases.truths) | (np.random.default_rng([seed, number]).random(items.shape) < _KEPT_NEGATIVES)
     kept = Ragged.without(MISSING, np.where(is_kept, items, MISSING))
@@ -181,16 +180,16 @@ def is_worth_keeping(
 ) -> dict[str, Any]:
     """Sets its lists beside the model's own, on the validation slice. Where customers buy baskets, doubt favours it."""
     assert prepared.timeline
-    replay = Replay.of(prepared, ranker.shop.cut, prepared.timeline.test, min(most_cases // 10, _COMPARED_CUSTOMERS))
-    has_baskets, alone = customers_buy_baskets(prepared), Ranker(evaluated, gpus=gpus)
+    replay = Backtest.of(prepared, ranker.shop.cut, prepared.timeline.test, min(most_cases // 10, _COMPARED_CUSTOMERS))
+    has_baskets, alone = customers_buy_baskets(prepared), Pipeline(evaluated, gpus=gpus)
     if len(replay) < _FEWEST_CUSTOMERS:
         source = "the customer ranker" if has_baskets else "the model"
         return {"kept": has_baskets, "sentence": f"Customers' lists come from {source}: too few came back to compare."}
     codes, merits = evaluated.vocabulary.codes_of(prepared.full_vocabulary()), np.zeros((2, len(replay)))
     rivals = (alone.variant(replace(evaluated, customer_ranker=ranker), 0), np.arange(len(codes))), (alone, codes)
     for kind in ("next", "new"):
-        for totals, (lister, past_codes) in zip(merits, rivals, strict=True):
-            if len(cases := replay.cases(kind).recoded(codes, past_codes)):
+        for totals, (lister, history_codes) in zip(merits, rivals, strict=True):
+            if len(cases := replay.cases(kind).recoded(codes, history_codes)):
                 lists = lister.top_k(cases.requests, K, kind)[0].items
                 totals[replay.has_truths(kind)] += Hits(lists, cases.truths).ndcg(K) / 2
     gains, (ours, theirs) = merits[0] - merits[1], merits.mean(1).round(9).tolist()

@@ -12,21 +12,21 @@ from distrec.data.prepared import Prepared
 from distrec.data.schema import HELD_OUT, TRAIN, VALIDATION
 from distrec.data.vectors import read_vectors, write_vectors
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
+from distrec.features.content.catalog import Catalog
+from distrec.features.content.content import Content
 from distrec.models.base import Tensors
 from distrec.models.item_encoder import ItemEncoder
 from distrec.models.learned import TABLE_PREFIX, LearnedModel
 from distrec.models.mdn.cbow import Cbow
-from distrec.ranking.bundle import Bundle
-from distrec.ranking.content.catalog import Catalog
-from distrec.ranking.content.content import Content
-from distrec.ranking.customers.model import CustomerRanker
+from distrec.recommend.bundle import Bundle
+from distrec.recommend.customers.model import CustomerRanker
 from distrec.runtime.artifacts import Artifact, Manifest
 from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.training.checkpoint import Checkpoint
 from distrec.training.data import ItemSet, TrainingData
 from distrec.training.later_stages import LaterStages
 from distrec.training.progress import Report
-from distrec.training.ranks import Team, rank, world_size
+from distrec.training.ranks import ProcessGroup, rank, world_size
 from distrec.training.runner import Execution
 from distrec.training.saving import save_bundles
 from distrec.training.settings import CustomerSettings, TrainSettings
@@ -113,7 +113,7 @@ class ModelJob(Job):
             self.model_class, self.model_settings, self.settings, data, execution, state, report, save, FINAL in phases
         )
         # Only rank 0 has the whole of sharded tables, which no GPU can hold.
-        team = Team() if trainer.shards_tables else Team(rank(), world_size())
+        team = ProcessGroup() if trainer.shards_tables else ProcessGroup(rank(), world_size())
         if trainer.shards_tables and rank():
             trainer.fit()
             return None

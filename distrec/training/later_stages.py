@@ -10,15 +10,15 @@ import torch
 from distrec.data.prepared import Prepared
 from distrec.data.schema import BASKETS
 from distrec.data.vocabulary import Vocabulary
-from distrec.ranking.bundle import Bundle
-from distrec.ranking.content.content import Content
-from distrec.ranking.customers.model import CustomerRanker
-from distrec.ranking.new_items import with_content
+from distrec.features.content.content import Content
+from distrec.recommend.bundle import Bundle
+from distrec.recommend.customers.model import CustomerRanker
+from distrec.recommend.new_items import with_content
 from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.training.customers import CustomerTrainer, is_worth_keeping, wants_customer_ranker
 from distrec.training.new_item_stage import new_item_data
 from distrec.training.progress import Report
-from distrec.training.ranks import Team
+from distrec.training.ranks import ProcessGroup
 from distrec.training.runner import Execution
 from distrec.training.second_stage import (
     RankerData,
@@ -44,7 +44,7 @@ class LaterStages:
     customers: CustomerSettings
     second_stage_by_default: bool
     execution: Execution
-    team: Team
+    team: ProcessGroup
     report: Report
     validated_ranker: CustomerRanker | None = None  # one that was kept, as of the validation cut
 

@@ -5,26 +5,26 @@ from dataclasses import replace
 import numpy as np
 
 from distrec.data.prepared import Prepared
+from distrec.data.query import QueryBatch
 from distrec.data.ragged import Ragged
 from distrec.data.schema import HISTORIES, RANKER, VALIDATION
 from distrec.data.shards import read_all
 from distrec.evaluation.cases import Cases
 from distrec.models.base import VectorModel
-from distrec.ranking.bundle import Bundle
-from distrec.ranking.first_stage import Gpus, Subset, VectorSearch
-from distrec.ranking.new_items import with_content
-from distrec.ranking.requests import Requests
-from distrec.ranking.second_stage.context import Context
-from distrec.ranking.second_stage.features import NEW_ITEM_FEATURES
-from distrec.ranking.second_stage.shortlist import Shortlist
+from distrec.recommend.bundle import Bundle
+from distrec.recommend.new_items import with_content
+from distrec.recommend.second_stage.context import Context
+from distrec.recommend.second_stage.features import NEW_ITEM_FEATURES
+from distrec.recommend.second_stage.shortlist import Shortlist
+from distrec.retrieval.search import Gpus, Subset, VectorSearch
 from distrec.runtime.threads import in_threads
-from distrec.training.ranks import Team
+from distrec.training.ranks import ProcessGroup
 from distrec.training.second_stage import Labelled, RankerData
 
 _FOLDS, _MOST_COPIES_A_FOLD, _MOST_CASES = 5, 4000, 12_000
 
 
-def new_item_data(evaluated: Bundle, prepared: Prepared, gpus: Gpus, team: Team, seed: int) -> RankerData:
+def new_item_data(evaluated: Bundle, prepared: Prepared, gpus: Gpus, team: ProcessGroup, seed: int) -> RankerData:
     """A case's candidates are the copies in its truth's fold. `evaluated` has statistics, and every item's content."""
     assert evaluated.content and evaluated.statistics
     known, codes = len(evaluated.vocabulary), evaluated.vocabulary.codes_of(prepared.full_vocabulary())
@@ -50,7 +50,7 @@ def new_item_data(evaluated: Bundle, prepared: Prepared, gpus: Gpus, team: Team,
         found = items.with_values(copy_of[items.values])
         return found.keep((found.values >= 0) & first.eligible.mask[found.values])
 
-    def label(block: tuple[Requests, Ragged]) -> Labelled:
+    def label(block: tuple[QueryBatch, Ragged]) -> Labelled:
         labelled = []
         for first in searches:
             truths = copies(block[1].keep(~block[0].items.contains(block[1].rows, block[1].values)), first)

@@ -70,7 +70,7 @@ def _pending(result: Tensor, work: Any) -> Pending:
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """The ranks that share some work outside the train step: all of them, or this one alone."""
 
     rank: int = 0

@@ -5,7 +5,7 @@ from typing import Any
 from distrec.data.prepared import Prepared
 from distrec.data.provenance import time_order
 from distrec.data.schema import RANKER, SLICES, TEST, TRAIN, VALIDATION
-from distrec.ranking.bundle import Bundle
+from distrec.recommend.bundle import Bundle
 from distrec.runtime.artifacts import Artifact, Manifest
 from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.training.approximation import with_approximation

@@ -11,29 +11,29 @@ import torch
 from torch.nn.functional import pad
 
 from distrec.data.prepared import Prepared
-from distrec.data.ragged import Ints, Ragged
+from distrec.data.query import QueryBatch
+from distrec.data.ragged import MISSING, Ints, Ragged
 from distrec.data.schema import BASKETS, HISTORIES, RANKER, SLICES, TIME, TRAIN, VALIDATION
 from distrec.data.shards import read_all
 from distrec.data.vocabulary import Vocabulary
+from distrec.evaluation.backtest import Backtest
 from distrec.evaluation.cases import Cases
 from distrec.evaluation.metrics import Hits, held
-from distrec.evaluation.replay import Replay
 from distrec.models.base import VectorModel
-from distrec.ranking.bundle import Bundle
-from distrec.ranking.customers.model import CustomerRanker
-from distrec.ranking.first_stage import Gpus, Subset, VectorSearch
-from distrec.ranking.requests import Requests
-from distrec.ranking.search.candidates import MISSING, Candidates
-from distrec.ranking.second_stage.context import Context
-from distrec.ranking.second_stage.corpus import TimedCorpus
-from distrec.ranking.second_stage.features import CART_FEATURES, CONTENT_FEATURES, anonymous_features
-from distrec.ranking.second_stage.model import SecondStage
-from distrec.ranking.second_stage.network import Network
-from distrec.ranking.second_stage.shortlist import Shortlist
-from distrec.ranking.second_stage.statistics import ItemStatistics
+from distrec.recommend.bundle import Bundle
+from distrec.recommend.customers.model import CustomerRanker
+from distrec.recommend.second_stage.context import Context
+from distrec.recommend.second_stage.corpus import TimedCorpus
+from distrec.recommend.second_stage.features import CART_FEATURES, CONTENT_FEATURES, anonymous_features
+from distrec.recommend.second_stage.model import SecondStage
+from distrec.recommend.second_stage.network import Network
+from distrec.recommend.second_stage.shortlist import Shortlist
+from distrec.recommend.second_stage.statistics import ItemStatistics
+from distrec.retrieval.candidates import Candidates
+from distrec.retrieval.search import Gpus, Subset, VectorSearch
 from distrec.runtime.run_layout import FINAL
 from distrec.runtime.threads import in_background, in_threads, torch_threads
-from distrec.training.ranks import Team
+from distrec.training.ranks import ProcessGroup
 from distrec.training.settings import TrainSettings
 from distrec.training.validation import K
 
@@ -69,7 +69,7 @@ class StatisticsCounter:
         return ItemStatistics.count(TimedCorpus(shards, codes, vocabulary.counts, whole_log=phase == FINAL))
 
 
-def affordable_cases(items: int, gpus: Gpus, team: Team) -> int:
+def affordable_cases(items: int, gpus: Gpus, team: ProcessGroup) -> int:
     return _MOST_CASES if gpus else min(_MOST_CASES, max(team.size * _MOST_CPU_SCORES // items, _CASES_AT_ANY_SIZE))
 
 
@@ -77,7 +77,7 @@ class Shortlister:
     """Makes the evaluated model's shortlists, for cases that neither it nor its statistics have seen."""
 
     def __init__(
-        self, evaluated: Bundle, statistics: ItemStatistics, prepared: Prepared, gpus: Gpus, team: Team
+        self, evaluated: Bundle, statistics: ItemStatistics, prepared: Prepared, gpus: Gpus, team: ProcessGroup
     ) -> None:
         assert isinstance(evaluated.model, VectorModel)
         items = len(evaluated.vocabulary)
@@ -89,13 +89,13 @@ class Shortlister:
 
     def __call__(
         self,
-        blocks: Sequence[tuple[Requests, Ragged]],
+        blocks: Sequence[tuple[QueryBatch, Ragged]],
         features: Sequence[str],
         customers: CustomerRanker | None = None,
     ) -> Labelled:
         """Every member of the team takes some of the blocks, and the first gets all the results."""
 
-        def label(block: tuple[Requests, Ragged]) -> tuple[Shortlist, Ragged]:
+        def label(block: tuple[QueryBatch, Ragged]) -> tuple[Shortlist, Ragged]:
             readable = block[0].items.lengths.nonzero()[0]
             context = Context(self._statistics, block[0].take(readable), self._in_order, customers, self.content)
             return Shortlist.of(self._first, context, features), block[1].take(readable)
@@ -148,7 +148,7 @@ class RankerData:
     ) -> tuple[Self, Self]:
         """Known customers' carts after the ranker's cut, and the held-out ones again with no customer."""
         assert prepared.timeline
-        replay = Replay.of(prepared, customers.shop.cut, prepared.timeline.test)
+        replay = Backtest.of(prepared, customers.shop.cut, prepared.timeline.test)
         cases = replay.carts(min(shortlister.most_cases, _MOST_CARTS), every_basket=True)
         cases = cases.recoded(shortlister.codes, np.arange(len(shortlister.codes)))
         is_held_out, features = cases.customers % _ROWS_A_HELD_OUT_ROW == 0, [*anonymous, *CART_FEATURES]
@@ -195,7 +195,7 @@ class RankerData:
         return Outcome(stage.on(torch.device("cpu")) if both > alone else None, record)
 
 
-def _some_with_no_time(requests: Requests, truths: Ragged) -> list[tuple[Requests, Ragged]]:
+def _some_with_no_time(requests: QueryBatch, truths: Ragged) -> list[tuple[QueryBatch, Ragged]]:
     """A query need not say when it was, so the network must know that case too."""
     if TIME not in requests.items.columns:
         return [(requests, truths)]

@@ -13,9 +13,9 @@ from distrec.models.base import Tensors
 from distrec.models.batches import entry, exactly
 from distrec.models.learned import LearnedModel
 from distrec.models.queries import Queries
-from distrec.ranking.search.candidates import Candidates
-from distrec.ranking.search.item_matrix import ItemMatrix
-from distrec.ranking.search.scan import scan
+from distrec.retrieval.candidates import Candidates
+from distrec.retrieval.item_matrix import ItemMatrix
+from distrec.retrieval.scan import scan
 from distrec.runtime.threads import in_threads, slices
 from distrec.training.layout import Layout
 from distrec.training.ranks import all_gather, rank, total, world_size

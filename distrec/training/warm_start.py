@@ -16,8 +16,8 @@ from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.models.learned import LearnedModel
 from distrec.models.registry import BASELINES
 from distrec.models.user_model import UserModels
-from distrec.ranking.bundle import Bundle, BundleManifest, bundle_manifest, optimizer_state
-from distrec.ranking.new_items import share_a_space
+from distrec.recommend.bundle import Bundle, BundleManifest, bundle_manifest, optimizer_state
+from distrec.recommend.new_items import share_a_space
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import EVALUATED

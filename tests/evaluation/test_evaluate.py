@@ -13,14 +13,14 @@ from safetensors.torch import load_file, save_file
 import distrec
 from distrec.data.prepared import Prepared
 from distrec.data.shards import read_all
-from distrec.pipeline.compare import compare
-from distrec.pipeline.config import Config
-from distrec.pipeline.evaluate import evaluate
-from distrec.pipeline.run import open_run
-from distrec.ranking.bundle import Bundle, bundle_manifest
+from distrec.recommend.bundle import Bundle, bundle_manifest
 from distrec.runtime.artifacts import sealed
 from distrec.runtime.console import Console
 from distrec.runtime.location import Location
+from distrec.workflows.compare import compare
+from distrec.workflows.config import Config
+from distrec.workflows.evaluate import evaluate
+from distrec.workflows.run import open_run
 from tests.planted import basket_log, two_taste_log
 
 

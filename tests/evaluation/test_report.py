@@ -26,11 +26,11 @@ from distrec.evaluation.cases import Cases
 from distrec.evaluation.report.examples import examples
 from distrec.evaluation.report.page import render_page
 from distrec.models.registry import MODELS
-from distrec.pipeline.config import Config
-from distrec.ranking.bundle import Bundle, bundle_manifest
-from distrec.ranking.recommender import Recommender
+from distrec.recommend.bundle import Bundle, bundle_manifest
+from distrec.recommend.recommender import Recommender
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
+from distrec.workflows.config import Config
 from tests.planted import basket_log, two_taste_log
 
 HOSTILE_NAME = "<script>document.title='ran'</script>"

@@ -13,10 +13,10 @@ from distrec.models import precision as devices
 from distrec.models.batches import Rows, entry
 from distrec.models.mdn import model as mdn
 from distrec.models.noise import NoiseSampler
-from distrec.ranking.search.item_matrix import ItemMatrix
-from distrec.ranking.search.retriever import Retriever
-from distrec.ranking.search.scan import scan
-from distrec.ranking.search.tiled_index import TiledIndex
+from distrec.retrieval.item_matrix import ItemMatrix
+from distrec.retrieval.retriever import Retriever
+from distrec.retrieval.scan import scan
+from distrec.retrieval.tiled_index import TiledIndex
 from distrec.training.capacity import Capacities
 from distrec.training.cuda_graph import GraphedSteps
 from distrec.training.layout import Replicated

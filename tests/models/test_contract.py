@@ -3,7 +3,7 @@
 import pytest
 
 from distrec.models.registry import MODELS
-from distrec.pipeline.api import contract
+from distrec.workflows.api import contract
 
 SMALL_MDN = {
     "model.name": "mdn",

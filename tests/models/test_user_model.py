@@ -11,11 +11,11 @@ from polars.testing import assert_frame_equal
 import distrec
 from distrec.data.ragged import Ragged
 from distrec.data.shards import Sequences, Windows
-from distrec.inference.batch.settings import ScoreSettings
-from distrec.inference.server.body import RequestBody
-from distrec.inference.server.live import LiveModel, ServingJob
 from distrec.models.user_model import user_model
 from distrec.runtime.location import Location
+from distrec.serving.batch.settings import ScoreSettings
+from distrec.serving.server.body import RequestBody
+from distrec.serving.server.live import LiveModel, ServingJob
 from examples.recency import Recency
 from tests import ROOT
 from tests.models.packing import drawn, loss_of, packed, roomy

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 import distrec
 from distrec.data.prepared import Prepared
 from distrec.models.atem.mix import VECTORS, AtemMix
-from distrec.ranking.bundle import Bundle
+from distrec.recommend.bundle import Bundle
 from distrec.runtime.location import Location
 from distrec.training import approximation
 

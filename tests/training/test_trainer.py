@@ -253,6 +253,6 @@ def test_two_ranks_keep_an_mdn_identical_and_both_stop_at_a_non_finite_loss(data
 
 
 def test_the_loop_and_the_scan_run_with_only_torch_numpy_and_pyarrow():
-    imports = "import sys, distrec.training.trainer, distrec.ranking.search.retriever; print(*sys.modules)"
+    imports = "import sys, distrec.training.trainer, distrec.retrieval.retriever; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", imports], capture_output=True, text=True, check=True).stdout.split()
     assert not {"ray", "polars", "faiss", "pydantic", "rich", "safetensors", "numba"} & set(loaded)

@@ -10,8 +10,8 @@ import polars as pl
 from distrec.data.schema import ITEM, RANK, SOURCE
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.evaluation.cases import Cases
-from distrec.ranking.bundle import Bundle
-from distrec.ranking.recommender import Recommender
+from distrec.recommend.bundle import Bundle
+from distrec.recommend.recommender import Recommender
 
 _EXAMPLES = 6
 _RANKS_SHOWN = 5  # and any hit below them

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
-from distrec.data.purchases import Pasts
+from distrec.data.purchases import Histories
 from distrec.data.ragged import Ints, Ragged
 from distrec.data.shards import Sequences, Shard
 from distrec.models.base import Model
+from distrec.sparse.matrices import as_matrix
 
 T = TypeVar("T")
 B = TypeVar("B", bound="Baseline")
@@ -24,15 +23,15 @@ class Corpus:
     codes: Ints  # for each code in the shards, the model's own, or -1
     counts: Ints  # of the model's items
     whole_log: bool = False  # so that a history which crosses a cut is in several shards
-    purchases: Pasts | None = None
+    purchases: Histories | None = None
 
     @property
     def items(self) -> int:
         return len(self.counts)
 
     @property
-    def pasts(self) -> Pasts:
-        """For a model that `reads_pasts`."""
+    def histories(self) -> Histories:
+        """For a model that `needs_users`."""
         assert self.purchases is not None
         return self.purchases
 
@@ -105,11 +104,3 @@ def in_batches(parts: Iterable[T], size: Callable[[T], int], least: int) -> Iter
             batch, total = [], 0
     if batch:
         yield batch
-
-
-def as_matrix(rows: Ragged, columns: int, values: NDArray[np.floating[Any]] | None = None) -> csr_array:
-    values = np.ones(len(rows.values)) if values is None else values
-    index = np.int32 if len(values) < 2**31 else np.int64  # SciPy would widen the other side of a product to match
-    return csr_array(
-        (values.astype(np.float32), rows.values.astype(index), rows.offsets.astype(index)), shape=(len(rows), columns)
-    )

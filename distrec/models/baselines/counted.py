@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from distrec.data.clock import faded
+from distrec.data.clock import decayed
 from distrec.data.purchases import Purchases
 from distrec.data.ragged import Floats, Ints, Ragged
 from distrec.data.schema import IS_TARGET, TIME
 from distrec.models.base import Tensors, reasons_from_contributions
-from distrec.models.baselines.base import Choose, Corpus, SparseModel, as_matrix, choices
+from distrec.models.baselines.base import Choose, Corpus, SparseModel, choices
 from distrec.models.baselines.neighbourhood import Neighbourhood
-from distrec.models.baselines.sparse import largest, unit_rows
 from distrec.runtime.settings import setting
+from distrec.sparse.matrices import as_matrix, largest, unit_rows
 
 _BESTSELLERS, _VOTES, _HOLDERS_AN_ITEM = 1000, 2000, 5000
 _TIE_BREAK = 1e-4
@@ -43,7 +43,7 @@ class TifuSettings(OwnTopSettings):
 
 class RecentPopular(SparseModel):
     Settings: ClassVar[type[Any]] = RecentSettings
-    reads_pasts = True
+    needs_users = True
 
     def __init__(self, settings: Any, shares: Floats, neighbourhood: Neighbourhood | None = None) -> None:
         self.settings, self._shares, self._neighbourhood = settings, shares, neighbourhood
@@ -75,9 +75,9 @@ class RecentPopular(SparseModel):
         """With no customer, the context stands for a past of one basket."""
         return self.scores_of(Purchases.of(contexts))
 
-    def scores_of(self, pasts: Purchases, shared: dict[Any, Any] | None = None) -> csr_array:
-        """[customers, items]. Candidates that score the same pasts can keep what they have in common in `shared`."""
-        return self._bestsellers(len(pasts))
+    def scores_of(self, histories: Purchases, shared: dict[Any, Any] | None = None) -> csr_array:
+        """[customers, items]. Candidates that score the same histories keep what they have in common in `shared`."""
+        return self._bestsellers(len(histories))
 
     def explain(self, context: Ints, items: Ints) -> dict[str, Any]:
         read = np.unique(context)
@@ -101,8 +101,8 @@ class OwnTop(RecentPopular):
             for fading in choices(settings.fading, 0.95, 1.0, 0.85, 0.6):
                 yield cls(replace(each, fading=fading), shares)
 
-    def scores_of(self, pasts: Purchases, shared: dict[Any, Any] | None = None) -> csr_array:
-        return _habits(pasts, self.settings, len(self._shares)) + _TIE_BREAK * self._bestsellers(len(pasts))
+    def scores_of(self, histories: Purchases, shared: dict[Any, Any] | None = None) -> csr_array:
+        return _habits(histories, self.settings, len(self._shares)) + _TIE_BREAK * self._bestsellers(len(histories))
 
 
 class TifuKnn(RecentPopular):
@@ -112,7 +112,7 @@ class TifuKnn(RecentPopular):
 
     @classmethod
     def candidates(cls, settings: Any, corpus: Corpus) -> Iterator[Self]:
-        sample = corpus.pasts.sample()
+        sample = corpus.histories.sample()
         blends = choices(settings.own_share, 0.7, 0.3, 0.1, 0.9), choices(settings.bestsellers, 1.0, 0.0, 0.3, 3.0)
         for each in _weights_and_half_lives(settings, corpus, 1.0):
             shares = _recent_shares(corpus, each)
@@ -122,21 +122,21 @@ class TifuKnn(RecentPopular):
                 for own, best in combinations(*blends):
                     yield cls(replace(each, fading=fading, own_share=own, bestsellers=best), shares, neighbourhood)
 
-    def scores_of(self, pasts: Purchases, shared: dict[Any, Any] | None = None) -> csr_array:
+    def scores_of(self, histories: Purchases, shared: dict[Any, Any] | None = None) -> csr_array:
         assert self._neighbourhood
         settings, shared = self.settings, {} if shared is None else shared
         if (key := (settings.fading, settings.other_events)) not in shared:
-            own = _habits(pasts, settings, len(self._shares))
+            own = _habits(histories, settings, len(self._shares))
             theirs = largest(self._neighbourhood.votes(own, settings.neighbours), _VOTES)
             theirs.sort_indices()
-            shared[key] = own, theirs, self._bestsellers(len(pasts))
+            shared[key] = own, theirs, self._bestsellers(len(histories))
         own, theirs, best = shared[key]
         return settings.own_share * own + (1 - settings.own_share) * theirs + (settings.bestsellers + _TIE_BREAK) * best
 
 
 def _weights_and_half_lives(settings: Any, corpus: Corpus, *half_lives: float) -> Iterator[Any]:
     """Whether views foretell purchases differs from shop to shop."""
-    has_types = IS_TARGET in next(iter(corpus.pasts)).items.columns
+    has_types = IS_TARGET in next(iter(corpus.histories)).items.columns
     weights = choices(settings.other_events, 0.2, 1.0, 0.01) if has_types else [settings.other_events]
     for weight, half_life in combinations(weights, choices(settings.half_life, *half_lives)):
         yield replace(settings, other_events=weight, half_life=half_life)
@@ -146,8 +146,8 @@ def _weights(bought: Purchases, settings: RecentSettings) -> Any:
     return np.where(bought.items.columns.get(IS_TARGET, True), 1.0, settings.other_events or 1.0)
 
 
-def _habits(pasts: Purchases, settings: OwnTopSettings, items: int) -> csr_array:
-    bought = pasts.bought
+def _habits(histories: Purchases, settings: OwnTopSettings, items: int) -> csr_array:
+    bought = histories.bought
     assert settings.fading
     weights = settings.fading**bought.baskets_back * _weights(bought, settings)
     matrix = as_matrix(bought.items, items, np.maximum(weights, 1e-20))
@@ -158,7 +158,7 @@ def _habits(pasts: Purchases, settings: OwnTopSettings, items: int) -> csr_array
 def _recent_shares(corpus: Corpus, settings: RecentSettings) -> Floats:
     assert settings.half_life
     sold = np.zeros(corpus.items)
-    for bought in corpus.pasts:
-        ages = (corpus.pasts.cut - bought[TIME]) / corpus.pasts.period
-        np.add.at(sold, bought.items.values, faded(ages, settings.half_life) * _weights(bought, settings))
+    for bought in corpus.histories:
+        ages = (corpus.histories.cut - bought[TIME]) / corpus.histories.period
+        np.add.at(sold, bought.items.values, decayed(ages, settings.half_life) * _weights(bought, settings))
     return (sold / max(sold.sum(), 1e-30)).astype(np.float32)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from distrec.models.baselines.base import Choose, Corpus, choices
 from distrec.models.baselines.linear import LinearSettings, NeighbourModel
 from distrec.models.baselines.pairs import following, strongest, together
-from distrec.models.baselines.sparse import rows_of
 from distrec.runtime.settings import setting
+from distrec.sparse.matrices import rows_of
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from distrec.models.baselines.base import Choose, Corpus, choices
 from distrec.models.baselines.linear import LinearSettings, NeighbourModel
 from distrec.models.baselines.pairs import strongest, together
-from distrec.models.baselines.sparse import rows_of
 from distrec.runtime.settings import setting
+from distrec.sparse.matrices import rows_of
 
 
 @dataclass(frozen=True)

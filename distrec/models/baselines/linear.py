@@ -11,9 +11,9 @@ from scipy.sparse import csr_array
 
 from distrec.data.ragged import Ints, Ragged
 from distrec.models.base import Tensors, reasons_from_contributions
-from distrec.models.baselines.base import Corpus, SparseModel, as_matrix, choices
-from distrec.models.baselines.sparse import from_tensors, product, to_tensors
+from distrec.models.baselines.base import Corpus, SparseModel, choices
 from distrec.runtime.settings import setting
+from distrec.sparse.matrices import as_matrix, from_tensors, product, to_tensors
 
 _LONGEST_CONTEXT = 500
 _NEGLIGIBLE = 1e-3

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from distrec.data.ragged import Ints
 from distrec.models.base import Tensors
-from distrec.models.baselines.sparse import from_tensors, largest, only, product, rows_of, to_tensors, unit_rows
+from distrec.sparse.matrices import from_tensors, largest, only, product, rows_of, to_tensors, unit_rows
 
 
 @dataclass(frozen=True)

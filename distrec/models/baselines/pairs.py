@@ -15,8 +15,8 @@ from scipy.sparse import csr_array, vstack
 from distrec.data.ragged import Ints
 from distrec.data.shards import Sequences
 from distrec.models.baselines.base import Corpus, in_batches
-from distrec.models.baselines.sparse import largest, only, rows_of
 from distrec.models.baselines.spool import Spool
+from distrec.sparse.matrices import largest, only, rows_of
 
 Blocks = Iterator[tuple[slice, csr_array]]  # some items, and their rows of an [items, items] matrix
 _Lagged = list[NDArray[Any]]  # earlier items, later items, and the one weight of all those pairs

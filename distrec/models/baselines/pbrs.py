@@ -14,9 +14,9 @@ from scipy.sparse import csr_array, vstack
 from distrec.data.ragged import Ints, Ragged
 from distrec.data.schema import BASKETS
 from distrec.models.base import Tensors, reasons_from_contributions
-from distrec.models.baselines.base import Choose, Corpus, SparseModel, as_matrix, choices
-from distrec.models.baselines.sparse import from_tensors, only, rows_of, to_tensors
+from distrec.models.baselines.base import Choose, Corpus, SparseModel, choices
 from distrec.runtime.settings import setting
+from distrec.sparse.matrices import as_matrix, from_tensors, only, rows_of, to_tensors
 
 _MOST_CONDITIONS = 50_000  # of each length; the most frequent stay
 _ROWS_AT_ONCE = 2000

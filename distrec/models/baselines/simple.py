@@ -9,7 +9,8 @@ from scipy.sparse import csr_array
 
 from distrec.data.ragged import Ints, Ragged
 from distrec.models.base import Tensors, reasons_from_contributions
-from distrec.models.baselines.base import Choose, Corpus, SparseModel, as_matrix
+from distrec.models.baselines.base import Choose, Corpus, SparseModel
+from distrec.sparse.matrices import as_matrix
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A store: published copies of runs, and one pointer that says which of them is live.
 
-Its rules, which tests/pipeline/publishing/test_store_rules.py checks under kills, full disks and damage:
+Its rules, which tests/workflows/publishing/test_store_rules.py checks under kills, full disks and damage:
 
 1. The pointer names a version as live only after that is synced and verified. It changes in one step, so a reader
    gets the old model and lists, or the new ones. A version is never written again.

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from distrec.cli.arguments import command_line
-from distrec.pipeline.config import Config, parse_assignments
+from distrec.workflows.config import Config, parse_assignments
 from tests import ROOT
 
 CLUSTER = ROOT / "cluster"

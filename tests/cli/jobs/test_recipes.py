@@ -8,12 +8,12 @@ import pytest
 import distrec
 from distrec.data.schema import SLICES
 from distrec.data.shards import read_all
-from distrec.pipeline.config import Config
-from distrec.pipeline.prepare import prepare
-from distrec.pipeline.run import open_run
-from distrec.ranking.bundle import bundle_manifest
+from distrec.recommend.bundle import bundle_manifest
 from distrec.runtime.console import Console
 from distrec.runtime.location import Location
+from distrec.workflows.config import Config
+from distrec.workflows.prepare import prepare
+from distrec.workflows.run import open_run
 from tests import ROOT
 
 JOBS = ROOT / "jobs"

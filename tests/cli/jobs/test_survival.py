@@ -39,7 +39,7 @@ def test_gpus_that_never_come_end_the_wait(quick_cli, ray_address, planted_run, 
 def test_work_that_no_node_is_left_for_ends_with_a_message(ray_address, tmp_path):
     with Cluster(ClusterSettings(ray_address), tmp_path / "ray.log") as cluster:
         cluster.connect()
-        from distrec.pipeline.on_ray import map_tasks
+        from distrec.workflows.on_ray import map_tasks
 
         with pytest.raises(ClusterError, match="lost its workers' nodes"):
             list(map_tasks(ClusterSettings(threads=99, wait_seconds=0.5), abs, [1]))  # as if so large a node were lost

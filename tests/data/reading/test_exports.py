@@ -12,12 +12,12 @@ import pytest
 from distrec.cli import commands as _commands
 from distrec.cli.arguments import command_line
 from distrec.data.prepared import Prepared
-from distrec.pipeline.config import Config
-from distrec.pipeline.prepare import prepare
-from distrec.pipeline.run import open_run
 from distrec.runtime.console import Console
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
+from distrec.workflows.config import Config
+from distrec.workflows.prepare import prepare
+from distrec.workflows.run import open_run
 from tests.data.reading.logs import workbook, write
 from tests.planted import basket_log
 

@@ -3,9 +3,9 @@ import pytest
 
 from distrec.data.reading.id_lists import read_ids
 from distrec.data.reading.log import LogSettings
-from distrec.inference.batch.inputs import ScoreInputs
-from distrec.inference.batch.settings import ScoreSettings
 from distrec.runtime.errors import InputError
+from distrec.serving.batch.inputs import ScoreInputs
+from distrec.serving.batch.settings import ScoreSettings
 
 
 def read(tmp_path, name, text):

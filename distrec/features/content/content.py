@@ -1,0 +1,136 @@
+"""The catalog's features, with a row for each of a model's items."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+import torch
+from scipy.sparse import csr_array, hstack, vstack
+
+from distrec.data.preparing.hashing import stable_hash
+from distrec.data.ragged import Floats, Ints, Ragged
+from distrec.data.reading.catalog import Kind
+from distrec.data.schema import ITEM
+from distrec.features.content import kernels
+from distrec.features.content.tokens import Tokenizer, as_category, as_matrix_of
+from distrec.models.base import Tensors, prefixed, without_prefix
+from distrec.runtime.threads import in_threads, slices
+from distrec.sparse.matrices import from_tensors, grown, largest, product, to_tensors, with_values
+
+_WIDTH, _SAMPLED_ITEMS, _MOST_CATEGORIES = 128, 100_000, 6
+_NEIGHBOURS, _POINTERS = 32, 128  # of an item, and to one
+_HOLDERS_IN_ALL, _FEWEST_HOLDERS = 20_000_000, 50  # a token's holders, times the items that read them
+_ITEMS_AT_ONCE, _TIE_BREAK = 512, 2**-13
+_MATRICES, _ARRAYS = ("tokens", "neighbours", "pointers"), ("projection", "vectors", "categories")
+
+
+@dataclass(frozen=True)
+class Content:
+    tokenizer: Tokenizer
+    projection: Floats  # [tokens and then the vector columns' numbers, width]: their leading singular vectors
+    tokens: csr_array  # [items, tokens]
+    vectors: Floats  # [items, width], of unit length or zero
+    categories: Ints  # [items, columns]: a hash of the item's value, or -1
+    neighbours: csr_array  # [items, items]: squared cosines of each one's most similar others
+    pointers: csr_array  # its transpose: the items that each is a neighbour of
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame, kinds: dict[str, Kind]) -> Self:
+        tokenizer = Tokenizer.fit(rows, kinds)
+        sample = rows.gather_every(1 + len(rows) // _SAMPLED_ITEMS)
+        projection = _leading_directions(_inputs(tokenizer, sample, tokenizer(sample)))
+        nothing = csr_array((0, 0), dtype=np.float32)
+        arrays = np.zeros((0, projection.shape[1]), np.float32), _categories(rows.head(0), kinds)
+        return cls(tokenizer, projection, tokenizer(rows.head(1))[:0], *arrays, nothing, nothing).with_rows(rows)
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def with_rows(self, rows: pl.DataFrame) -> Self:
+        """Further items. The earlier ones keep their neighbours."""
+        own, known = self.tokenizer(rows), len(self)
+        vectors = np.pad(self.vectors, ((0, len(rows)), (0, 0)))
+        for at in slices(len(rows), _SAMPLED_ITEMS):
+            block = _inputs(self.tokenizer, rows[at], own[at]) @ self.projection
+            vectors[known:][at] = block / np.linalg.norm(block, axis=1, keepdims=True).clip(min=1e-6)
+        # Items that sell get lower codes, so a tie that went to the lower code would tell of the test slice.
+        scales = 1 + _TIE_BREAK * (stable_hash(rows[ITEM]) % 1024 / 1024).astype(np.float32)
+        own = with_values(own, own.data * scales.repeat(np.diff(own.indptr)))
+        vectors[known:] *= scales[:, None]
+        tokens = vstack([self.tokens, own], format="csr")
+        holders = largest(tokens.T.tocsr(), max(_HOLDERS_IN_ALL // len(vectors), _FEWEST_HOLDERS))
+
+        def nearest(at: slice) -> csr_array:
+            selves = Ragged.ranges(known + np.arange(at.start, at.stop), np.ones(at.stop - at.start, dtype=np.int64))
+            cosines = largest(product(own[at], holders), _NEIGHBOURS, exclude=selves)
+            return with_values(cosines, cosines.data**2)
+
+        categories = np.vstack([self.categories, _categories(rows, self.tokenizer.kinds)])
+        found = in_threads(nearest, slices(len(rows), _ITEMS_AT_ONCE))
+        return replace(self, tokens=tokens, vectors=vectors, categories=categories)._with_neighbours(found)
+
+    def with_copies(self, items: Ints) -> Self:
+        """Further items like these. None is its original's neighbour, so each can stand for a new item."""
+        vectors, categories = (
+            np.vstack([self.vectors, self.vectors[items]]),
+            np.vstack([self.categories, self.categories[items]]),
+        )
+        tokens = vstack([self.tokens, self.tokens[items]], format="csr")
+        copied = replace(self, tokens=tokens, vectors=vectors, categories=categories)
+        return copied._with_neighbours([self.neighbours[items]])
+
+    def cosines(self, read: Ragged, items: Ints) -> Floats:
+        """[the values of `read`, candidates]: each one's with its own row of `items`."""
+        result, tokens = np.empty((len(read.values), items.shape[1]), np.float32), self.tokens
+        scratch, matrix = np.zeros(tokens.shape[1], np.float32), (tokens.data, tokens.indices, tokens.indptr)
+        kernels.pair_cosines(matrix, read.values, read.rows, np.ascontiguousarray(items), scratch, result)
+        return result
+
+    def _with_neighbours(self, more: list[csr_array]) -> Self:
+        every = vstack([grown(each, each.shape[0], len(self)) for each in (self.neighbours, *more)], format="csr")
+        return replace(self, neighbours=every, pointers=largest(every.T.tocsr(), _POINTERS))
+
+    @classmethod
+    def from_weights(cls, weights: Tensors, kinds: dict[str, Kind]) -> Self:
+        cuts = {list(kinds)[int(place)]: each.numpy() for place, each in without_prefix("cuts.", weights).items()}
+        tokenizer = Tokenizer(kinds, cuts, weights["hashes"].numpy(), weights["rarity"].numpy())
+        tables = {name: from_tensors(name, weights) for name in _MATRICES}
+        return cls(tokenizer, **tables, **{name: weights[name].numpy() for name in _ARRAYS})
+
+    def weights(self) -> Tensors:
+        tokenizer = self.tokenizer
+        cuts = {
+            str(place): tokenizer.cuts[name] for place, name in enumerate(tokenizer.kinds) if name in tokenizer.cuts
+        }
+        arrays = {"hashes": tokenizer.hashes, "rarity": tokenizer.rarity} | prefixed("cuts.", cuts)
+        arrays |= {name: getattr(self, name) for name in _ARRAYS}
+        weights = {name: torch.from_numpy(np.ascontiguousarray(each)) for name, each in arrays.items()}
+        return weights | {
+            key: each for name in _MATRICES for key, each in to_tensors(name, getattr(self, name)).items()
+        }
+
+
+def _inputs(tokenizer: Tokenizer, rows: pl.DataFrame, tokens: csr_array) -> csr_array:
+    names = [name for name, kind in tokenizer.kinds.items() if kind == "vector"]
+    supplied = [csr_array(as_matrix_of(rows[name], tokenizer.cuts[name].shape[2] - 1)) for name in names]
+    return hstack([tokens, *supplied], format="csr") if supplied else tokens
+
+
+def _leading_directions(matrix: csr_array) -> Floats:
+    """By a randomised SVD (Halko et al., 2011), which is seeded, unlike SciPy's ARPACK on a tie."""
+    width = min(_WIDTH, matrix.shape[1])
+    basis = np.random.default_rng(0).standard_normal((matrix.shape[1], min(width + 16, matrix.shape[1])), np.float32)
+    for _ in range(3):
+        basis = np.linalg.qr(matrix.T @ (matrix @ basis))[0]
+    projected = matrix @ basis
+    return basis @ np.linalg.eigh(projected.T @ projected)[1][:, ::-1][:, :width]
+
+
+def _categories(rows: pl.DataFrame, kinds: dict[str, Kind]) -> Ints:
+    names = [name for name, kind in kinds.items() if kind == "category"][:_MOST_CATEGORIES]
+    codes = np.full((len(rows), len(names)), -1)
+    for column, name in enumerate(names):
+        if len(given := as_category(rows[name]).drop_nulls()):
+            codes[rows[name].is_not_null().to_numpy(), column] = stable_hash(given)
+    return codes

@@ -1,0 +1,78 @@
+"""Adding items that have no events to a trained bundle, by their supplied vectors or by their features."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import torch
+
+from distrec.data.vectors import ItemVectors
+from distrec.data.vocabulary import UNKNOWN
+from distrec.features.content.content import Content
+from distrec.models.base import Model, VectorModel
+from distrec.recommend.bundle import Bundle
+from distrec.runtime.errors import InputError
+
+_PRIOR_SIMILARITY = 0.01  # with none greater among its neighbours, a new item is taken for an average one
+_LEAST_COSINE = 0.5  # between two versions of an item's vector, if they come from one embedding
+_REMAKE = "Make them as the model's own were made, or train again with them."
+
+
+def with_vectors(bundle: Bundle, vectors: ItemVectors) -> Bundle:
+    """A known item keeps the vector that it was trained with."""
+    if not bundle.model.needs_vectors:
+        raise InputError(f"{bundle.name} cannot use supplied vectors. Leave them out, or train with --model mdn.")
+    if bundle.item_encoder:
+        raise InputError("This model takes new items from their features. Give a newer catalog with --items.")
+    if vectors.dim != (dim := bundle.model.settings.dim):
+        raise InputError(f"The supplied vectors have {vectors.dim} numbers, but the model's have {dim}. {_REMAKE}")
+    new = vectors.take((bundle.vocabulary.encode(vectors.ids) == UNKNOWN).nonzero()[0])
+    if new.ids.is_empty():
+        return bundle
+    if not share_a_space(bundle, vectors):
+        raise InputError(
+            "The supplied vectors of known items differ from the model's, so the new items' would mean nothing "
+            f"to it. {_REMAKE}"
+        )
+    new = new.with_ids_as(bundle.vocabulary.ids.dtype)
+    model = bundle.model.from_weights(bundle.model.settings, bundle.model.weights())
+    assert isinstance(model, VectorModel)
+    model.add_items(torch.from_numpy(new.matrix))
+    return _grown(bundle, model, new.ids)
+
+
+def share_a_space(bundle: Bundle, vectors: ItemVectors) -> bool:
+    """As far as the items that both have can tell."""
+    codes = bundle.vocabulary.encode(vectors.ids)
+    known = (codes != UNKNOWN).nonzero()[0]
+    cosines = np.einsum("id,id->i", vectors.matrix[known], bundle.vectors().matrix[codes[known]])
+    return not len(known) or bool(np.median(cosines) >= _LEAST_COSINE)
+
+
+def with_content(bundle: Bundle, content: Content, ids: pl.Series) -> Bundle:
+    """`content` has the model's items, and then those of `ids`."""
+    assert bundle.item_encoder
+    if ids.is_empty():
+        return replace(bundle, content=content)
+    similar = content.neighbours[len(bundle.vocabulary) :, : bundle.trained_items].power(2)
+    shares = (similar / (similar.sum(1) + _PRIOR_SIMILARITY)[:, None]).tocoo()
+    places, values = torch.from_numpy(np.stack(shares.coords).astype(np.int64)), torch.from_numpy(shares.data)
+    sparse = torch.sparse_coo_tensor(places, values.float(), shares.shape, check_invariants=False)
+    weights = bundle.item_encoder.with_new_items(
+        bundle.model.weights(), torch.from_numpy(content.vectors), sparse, bundle.trained_items
+    )
+    model = bundle.model.from_weights(bundle.model.settings, weights)
+    grown = _grown(bundle, model, ids.cast(bundle.vocabulary.ids.dtype))
+    if (ranker := grown.customer_ranker) and bundle.customer_ranker:
+        shop = ranker.shop.with_categories(content.categories, len(bundle.customer_ranker.shop))
+        grown = replace(grown, customer_ranker=replace(ranker, shop=shop))
+    return replace(grown, content=content, new_items=bundle.new_items + len(ids))
+
+
+def _grown(bundle: Bundle, model: Model, ids: pl.Series) -> Bundle:
+    assert isinstance(model, VectorModel)
+    vocabulary, ranker = bundle.vocabulary.with_items(ids), bundle.customer_ranker
+    statistics = bundle.statistics and bundle.statistics.grown_to(len(vocabulary))
+    ranker = ranker and replace(ranker, shop=ranker.shop.grown_to(len(vocabulary)))
+    ivf = bundle.ivf and bundle.ivf.with_items(model.item_vectors()[len(bundle.vocabulary) :].numpy())
+    return replace(bundle, model=model, vocabulary=vocabulary, statistics=statistics, customer_ranker=ranker, ivf=ivf)

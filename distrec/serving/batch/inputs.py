@@ -1,0 +1,63 @@
+"""The files that a user gives to `score`."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from distrec.data.reading.id_tables import IdTable, read_id_table, tables_in
+from distrec.data.reading.log import Log, LogSettings, open_queries
+from distrec.data.schema import QUERY, USER
+from distrec.data.vectors import SuppliedVectors
+from distrec.recommend.rules.rules import Rules
+from distrec.runtime.artifacts import fingerprint
+from distrec.runtime.errors import InputError
+from distrec.serving.batch.settings import ScoreSettings
+
+
+@dataclass(frozen=True)
+class ScoreInputs:
+    queries: Log | None
+    rules: Rules
+    vectors: SuppliedVectors | None
+    notes: list[str]
+
+    @classmethod
+    def open(
+        cls,
+        settings: ScoreSettings,
+        log: LogSettings,
+        vectors: str | None,
+        scratch: Path,
+        further_keys: Collection[str] = (),
+    ) -> Self:
+        """`further_keys` are columns that lists will have besides those of the queries and the users."""
+        if settings.queries and settings.per:
+            raise InputError("--queries and --per both say what to score. Give only one of them.")
+        queries = open_queries([settings.queries], log, scratch) if settings.queries else None
+        described = {QUERY: settings.queries, USER: settings.users} if settings.allow or settings.deny else {}
+        lists, notes = {role: tables_in(file, log, scratch) for role, file in described.items() if file}, list[str]()
+        allow, deny = (
+            read_id_table(file, log, scratch, notes, lists, further_keys) if file else None
+            for file in (settings.allow, settings.deny)
+        )
+        if allow and allow.rows.is_empty():
+            raise InputError(f"{settings.allow} is empty. List the items to allow, or leave out --allow to allow all.")
+        if deny and deny.rows.is_empty():
+            notes.append(f"Warning: {settings.deny} is empty, so no item is denied.")
+        if settings.users and not any(USER in owners for each in (allow, deny) if each for owners in each.owners):
+            raise InputError(
+                f"{settings.users} binds no list. It needs a user column, and one that --allow or --deny has too."
+            )
+        supplied = SuppliedVectors.find(vectors, log.item_col, scratch) if vectors else None
+        return cls(queries, _rules(settings, allow, deny), supplied, notes)
+
+    def fingerprint(self) -> str:
+        filters = [table and table.fingerprinted() for table in (self.rules.allow, self.rules.deny)]
+        return fingerprint([file and file.fingerprint() for file in (self.queries, self.vectors)], filters)
+
+
+def _rules(settings: ScoreSettings, allow: IdTable | None, deny: IdTable | None) -> Rules:
+    return Rules(
+        allow, deny, settings.where, settings.caps, settings.boost, settings.boost_strength, settings.new_slots
+    )

@@ -1,0 +1,114 @@
+"""What answers: a run's model or whichever a store has live, its published lists, and the rules' files."""
+
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from distrec.data.reading.log import LogSettings
+from distrec.data.reading.sources import find_files
+from distrec.models.user_model import UserModels
+from distrec.recommend.bundle import Bundle, BundleManifest, bundle_manifest
+from distrec.recommend.rules.rules import Rules
+from distrec.retrieval.search import Gpus
+from distrec.runtime.errors import InputError
+from distrec.runtime.location import Location
+from distrec.runtime.run_layout import FINAL
+from distrec.runtime.store import live_run
+from distrec.serving.batch.inputs import ScoreInputs
+from distrec.serving.batch.settings import ScoreSettings
+from distrec.serving.server.body import RequestBody
+from distrec.serving.server.published import PublishedLists
+from distrec.serving.server.responder import STORE, Json, Responder
+
+
+@dataclass(frozen=True)
+class ServingJob:
+    source: Location  # a run or a store
+    settings: ScoreSettings
+    rules: Rules = field(default_factory=Rules)  # as the driver read them
+    log: LogSettings = field(default_factory=LogSettings)
+    classes: UserModels = ()
+
+    def live_bundle(self) -> BundleManifest:
+        return bundle_manifest(live_run(self.source) / FINAL, self.classes)
+
+    def read_inputs(self) -> ScoreInputs:
+        with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+            return ScoreInputs.open(self.settings, self.log, None, Path(scratch), further_keys=[STORE])
+
+    def stamps(self) -> object:
+        """What changes when the rules' files do. None where this node cannot see them."""
+        paths = [path for path in (self.settings.allow, self.settings.deny, self.settings.users) if path]
+        try:
+            files = find_files(paths, self.log.encoding, Path())[0] if paths else []
+        except (InputError, OSError):
+            return None
+        return [(info.path, info.size, info.mtime_ns) for info in (file.location.info() for file in files)]
+
+
+class LiveModel:
+    """`refresh` may run beside `answer`: what is new takes over by one assignment, and only when it is ready."""
+
+    def __init__(self, job: ServingJob, gpus: Gpus = ()) -> None:
+        self._job, self._gpus, self._rules = job, gpus, job.rules
+        self._read = self._seen = job.stamps()
+        if self._read:  # a replica may start long after the driver read them
+            try:
+                self._rules = job.read_inputs().rules
+            except InputError:
+                self._read = None  # so that `refresh` tries again, and says what is wrong
+        self._responder = self._respond_by(manifest := job.live_bundle(), self._rules)
+        self._lists = PublishedLists.of_users(manifest)
+        self.problem: str | None = None  # why the last refresh kept what was there
+        self._counts = Counter(requests=0, batches=0)
+
+    def answer(self, bodies: list[RequestBody]) -> list[Json | InputError]:
+        self._counts.update(requests=len(bodies), batches=1)
+        return self._responder.answer(bodies)
+
+    def published(self, user: str) -> Json:
+        if not (lists := self._lists):
+            raise LookupError("The live run has no lists per user. POST /recommend with a user makes one.")
+        if (rows := lists[user]) is None:
+            raise LookupError(f"There is no list for the user {user[:60]!r}.")
+        return {
+            "items": rows.to_dicts(),
+            "list": lists.kind,
+            "run": lists.manifest.folder.parent.name,
+            "model": lists.manifest["model"],
+        }
+
+    @property
+    def vector_bytes(self) -> int:
+        return self._responder.bundle.vector_bytes
+
+    def health(self) -> Json:
+        return {**self._responder.identity, "problem": self.problem, **self._counts}
+
+    def refresh(self) -> None:
+        problems = []
+        for step in (self._follow_store, self._follow_rules):
+            try:
+                step()
+            except Exception as error:  # whatever is wrong with what is new, the old still works
+                problems.append(str(error) or repr(error))
+        self.problem = " ".join(problems) or None
+
+    def _follow_store(self) -> None:
+        if (manifest := self._job.live_bundle()) != self._responder.manifest:
+            self._responder = self._respond_by(manifest, self._rules)
+        self._lists = PublishedLists.of_users(manifest, self._lists)
+
+    def _follow_rules(self) -> None:
+        """A file is read once it has stayed the same from one look to the next, and so is not being written."""
+        now, before = self._job.stamps(), self._seen
+        self._seen = now
+        if now == before != self._read:
+            rules, old = self._job.read_inputs().rules, self._responder
+            self._responder = Responder(old.manifest, old.bundle, self._job.settings, rules, self._gpus)
+            self._rules, self._read = rules, now
+
+    def _respond_by(self, manifest: BundleManifest, rules: Rules) -> Responder:
+        bundle = Bundle.load(manifest).open_all()  # a store may prune this version while it still answers
+        return Responder(manifest, bundle, self._job.settings, rules, self._gpus)

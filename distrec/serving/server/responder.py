@@ -1,0 +1,151 @@
+"""One loaded model, and its answers to a batch of requests."""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from distrec.data.query import ITEM_LIST_KINDS, Kind, QueryBatch
+from distrec.data.ragged import MISSING, Ints, Ragged
+from distrec.data.schema import ITEM, RANK, SCORE, SOURCE, USER
+from distrec.data.vocabulary import UNKNOWN
+from distrec.recommend.bundle import Bundle
+from distrec.recommend.customers.reasons import reasons_for
+from distrec.recommend.lists import with_customers
+from distrec.recommend.rules.pipeline import RuledPipeline
+from distrec.recommend.rules.rules import Rules
+from distrec.retrieval.search import Gpus
+from distrec.runtime.artifacts import Manifest
+from distrec.runtime.errors import InputError
+from distrec.serving.batch.settings import ScoreSettings
+from distrec.serving.server.body import RequestBody
+
+Json = dict[str, Any]
+STORE = "store"
+_KEPT_RULES, _REASONS_SHOWN = 32, 3
+
+
+class Responder:
+    """It has answered once by the time it is made, so it works and its kernels are compiled."""
+
+    def __init__(self, manifest: Manifest, bundle: Bundle, settings: ScoreSettings, rules: Rules, gpus: Gpus) -> None:
+        self.manifest, self.bundle, self._settings = manifest, bundle, settings
+        self.identity = {"run": manifest.folder.parent.name, "model": manifest.fingerprint}
+        self._ranker = RuledPipeline.online(bundle, rules.for_items_of(bundle), gpus, settings.novelty, settings.index)
+        self._under = lru_cache(_KEPT_RULES)(self._with_own_rules)
+        items, user = bundle.vocabulary.ids.head(2).to_list(), bundle.customers.any_user() if bundle.customers else None
+        trials = [RequestBody(items=own, user=who) for own in (items, []) for who in {None, user}]
+        for failure in (each for each in self.answer(trials) if isinstance(each, InputError)):
+            raise failure
+
+    def answer(self, bodies: list[RequestBody]) -> list[Json | InputError]:
+        """Requests with the same k, kind of list and rules are searched together."""
+        groups, answers = defaultdict(list), dict[int, Json | InputError]()
+        for row, body in enumerate(bodies):
+            rules = body.where, tuple(body.max_per.items()), body.boost, body.boost_strength, body.new_slots
+            allows = None if body.allow is None else row if self._allows_new_items(body) else -1
+            groups[body.k or self._settings.k, body.list or self._settings.kind, rules, allows].append(row)
+        for (k, kind, rules, _), rows in groups.items():
+            try:
+                answers.update(
+                    zip(rows, self._alike(self._under(*rules), k, kind, [bodies[row] for row in rows]), strict=True)
+                )
+            except InputError as error:
+                answers.update(dict.fromkeys(rows, error))
+        return [answers[row] for row in range(len(bodies))]
+
+    def _allows_new_items(self, body: RequestBody) -> bool:
+        """The server's own search lacks them, so such a request is searched alone."""
+        if not (body.allow and self.bundle.new_items):
+            return False
+        return bool((self._encode([body.allow]).values >= self.bundle.trained_items).any())
+
+    def _with_own_rules(
+        self,
+        where: str | None,
+        caps: tuple[tuple[str, int], ...],
+        boost: str | None,
+        strength: float,
+        slots: int | None,
+    ) -> RuledPipeline:
+        own = Rules(where=where, max_per=dict(caps), boost=boost, boost_strength=strength)
+        if not own and slots is None:
+            return self._ranker
+        rules = own.added_to(self._ranker.rules, self.bundle)
+        return self._ranker.under(rules if slots is None else replace(rules, new_slots=slots))
+
+    def _alike(self, ranker: RuledPipeline, k: int, kind: Kind | None, bodies: list[RequestBody]) -> list[Json]:
+        asked, denied = self._encode([body.items for body in bodies]), self._encode([body.deny for body in bodies])
+        keep_seen = self._settings.keep_seen and kind not in ITEM_LIST_KINDS
+        requests = QueryBatch.of(_known(asked), keep_seen).barring(_known(denied))
+        if bodies[0].allow is not None:
+            among = _known(self._encode([body.allow or [] for body in bodies])).distinct()
+            requests = replace(requests, among=among)
+            ranker = ranker.among(among.values) if self._allows_new_items(bodies[0]) else ranker
+        lists = pl.DataFrame(
+            [_as_text(USER, [body.user for body in bodies]), _as_text(STORE, [body.store for body in bodies])]
+        )
+        requests = ranker.bound(with_customers(requests, self.bundle, lists[USER]), lists)
+        found, from_model = ranker.top_k(requests, k, kind, self._settings.recent_items)
+
+        answers: list[Json] = [{"items": [], "unknown": []} | self.identity for _ in bodies]
+        rows, ranks = listed = (found.items != MISSING).nonzero()
+        ids = self.bundle.vocabulary.decode(found.items[listed]).to_list()
+        entries = zip(
+            rows.tolist(), ranks.tolist(), ids, found.scores[listed].tolist(), from_model[listed], strict=True
+        )
+        for row, rank, id_, score, is_models in entries:
+            answers[row]["items"].append(
+                {RANK: rank + 1, ITEM: id_, SCORE: score, SOURCE: "model" if is_models else "popular"}
+            )
+        for row, (answer, body) in enumerate(zip(answers, bodies, strict=True)):
+            answer["unknown"] = [
+                id_ for id_, code in zip(body.items, asked[row : row + 1].values, strict=True) if code == UNKNOWN
+            ]
+            if body.user is not None:
+                answer["known_user"] = bool(requests.is_known[row])
+            if body.store is not None:
+                by_store = (
+                    bound[row]
+                    for rule, bound in zip(ranker.rules.keyed, requests.bindings, strict=True)
+                    if rule.key == STORE
+                )
+                answer["known_store"] = any(each != UNKNOWN for each in by_store)
+            if body.explain:
+                self._explain(answer["items"], requests.take(np.array([row])), found.items[row, : len(answer["items"])])
+        return answers
+
+    def _explain(self, entries: list[Json], request: QueryBatch, items: Ints) -> None:
+        """Adds `because`, the query's items that weighed most, and for a known customer a `reason` in words."""
+        if request.histories is not None:
+            for entry, reason in zip(
+                entries, reasons_for(request.histories, items, self.bundle.customer_ranker), strict=True
+            ):
+                entry["reason"] = reason
+        if len(request.items.values) and len(items):
+            columns = self.bundle.model.explain(request.items.values, items)
+            table = pl.DataFrame({"position": columns["position"], "weight": columns["weight"]})
+            table = table.with_columns(because=self.bundle.vocabulary.decode(columns["because"])).filter(
+                pl.col("weight") > 0
+            )
+            strongest = (
+                pl.col("because").sort_by("weight", descending=True).unique(maintain_order=True).head(_REASONS_SHOWN)
+            )
+            found = dict(table.group_by("position").agg(strongest).rows())
+            for position, entry in enumerate(entries):
+                entry["because"] = found.get(position, [])
+
+    def _encode(self, lists: list[list[str | int]]) -> Ragged:
+        ids = _as_text(ITEM, [id_ for ids in lists for id_ in ids])
+        return Ragged.from_lengths(self.bundle.vocabulary.encode(ids), [len(ids) for ids in lists])
+
+
+def _as_text(name: str, ids: list[Any]) -> pl.Series:
+    return pl.Series(name, [None if id_ is None else str(id_) for id_ in ids], dtype=pl.String)
+
+
+def _known(codes: Ragged) -> Ragged:
+    return codes.keep(codes.values != UNKNOWN)

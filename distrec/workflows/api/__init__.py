@@ -1,0 +1,22 @@
+"""The Python API."""
+
+from distrec.models.user_model import Model
+from distrec.recommend.recommender import Recommender
+from distrec.workflows.api.contract import check_model
+from distrec.workflows.api.evaluating import Report, evaluate, publish, report
+from distrec.workflows.api.fitting import fit, load
+from distrec.workflows.api.tuning import Tuning, tune
+
+__all__ = [
+    "Model",
+    "Recommender",
+    "Report",
+    "Tuning",
+    "check_model",
+    "evaluate",
+    "fit",
+    "load",
+    "publish",
+    "report",
+    "tune",
+]

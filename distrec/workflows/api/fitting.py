@@ -1,0 +1,141 @@
+"""`distrec.fit` and `distrec.load`."""
+
+import os
+import shutil
+import tempfile
+import warnings
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from distrec.data.reading.log import LogSettings
+from distrec.data.vectors import SuppliedVectors
+from distrec.models.user_model import Model, user_model
+from distrec.recommend.bundle import Bundle, BundleManifest, bundle_manifest
+from distrec.recommend.new_items import with_vectors
+from distrec.recommend.recommender import Origin, Recommender
+from distrec.runtime.caller import library_call
+from distrec.runtime.console import Console
+from distrec.runtime.location import Location
+from distrec.runtime.run_layout import EVALUATED, FINAL
+from distrec.runtime.store import live_run
+from distrec.training.job import Job
+from distrec.training.progress import Progress
+from distrec.workflows.api.inputs import Place, classes_in, table_file, vectors_file
+from distrec.workflows.catalog import with_newer_catalog
+from distrec.workflows.config import Config
+from distrec.workflows.flags import SETTING_OF
+from distrec.workflows.launch import in_this_process
+from distrec.workflows.prepare import prepare
+from distrec.workflows.run import Run, open_run
+from distrec.workflows.train import train
+
+
+@library_call()
+def load(run: Place, *, vectors: Any = None, items: Any = None, model: Any = None) -> Recommender:
+    """The final model of a run, or the live model of a store, from its folder or URI.
+
+    `vectors` is Parquet or a frame of `item, vector`. An `mdn` model recommends its new items with no retraining.
+    `items` is a newer catalog, as a file or a frame. `model` is a class of your own that the run holds, or its import
+    path: a run imports nothing by itself.
+    """
+    folder, classes = Location.parse(run), tuple(map(user_model, classes_in(model)))
+    return _loaded(folder, bundle_manifest(live_run(folder) / FINAL, classes), vectors, items)
+
+
+def _loaded(folder: Location, manifest: BundleManifest, vectors: Any = None, items: Any = None) -> Recommender:
+    bundle = Bundle.load(manifest).within_own_items()
+    settings = LogSettings(**manifest["log_settings"])
+    if vectors is not None:
+        with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+            file = vectors_file(vectors, settings.item_col, scratch)
+            supplied = SuppliedVectors.find(file, settings.item_col, Path(scratch))
+            bundle = with_vectors(bundle, supplied.read())
+    if items is not None:
+        with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+            config = Config.read(overrides={SETTING_OF["items"]: table_file(items, scratch)})
+            with open_run(scratch, config, Console.for_library(False), may_use_ray=False) as place:
+                bundle = with_newer_catalog(place, bundle, settings)
+        if not bundle.item_encoder:
+            warnings.warn("The model has not learned from item features, so no new item joins it.", stacklevel=4)
+    return Recommender(bundle, settings, Origin(folder, manifest))
+
+
+@library_call()
+def fit(
+    log: Any,
+    *,
+    model: str | type[Model] | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    item_col: str | None = None,
+    basket_col: str | None = None,
+    user_col: str | None = None,
+    time_col: str | None = None,
+    time_format: str | None = None,
+    encoding: str | None = None,
+    items: Any = None,
+    vectors: Any = None,
+    warm_start: Place | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: Place | None = None,
+    overwrite: bool = False,
+    verbose: bool = False,
+    final: bool = True,
+    on_epoch: Callable[[dict[str, Any]], object] | None = None,
+) -> Recommender:
+    """Prepare a log and train on it in this process, with no Ray.
+
+    `log` is a Polars, pandas or Arrow frame, or a path, glob or URI, or a list of those. `items` and `vectors` may be
+    frames too. The other arguments mean what the command line's flags do, and `settings` holds what `--set` would,
+    as in `{"model.dim": 64}`. With `out`, the run is kept in that folder, for `load` and the commands, and the
+    same call again goes on from its last checkpoint.
+
+    With `final=False` only the evaluated model is trained, and returned. `on_epoch` gets each epoch's `model`, `phase`,
+    `epoch`, `loss` and validation figures.
+    """
+    flags = {
+        "model": model,
+        "epochs": epochs,
+        "seed": seed,
+        "item_col": item_col,
+        "basket_col": basket_col,
+        "user_col": user_col,
+        "time_col": time_col,
+        "time_format": time_format,
+        "encoding": encoding,
+        "warm_start": warm_start and os.fspath(warm_start),
+    }
+    chosen = {SETTING_OF[flag]: value for flag, value in flags.items() if value is not None}
+    with ExitStack() as cleanup:
+        temporary = tempfile.mkdtemp(prefix="distrec-")
+        cleanup.callback(shutil.rmtree, temporary, ignore_errors=True)
+        chosen |= {} if items is None else {SETTING_OF["items"]: table_file(items, temporary)}
+        config = Config.read(overrides={**(settings or {}), **chosen})
+        if vectors is not None:
+            config = config.changed({SETTING_OF["vectors"]: vectors_file(vectors, config.log.item_col, temporary)})
+
+        def launch(run: Run, job: Job) -> None:
+            in_this_process(run, job, out is not None, partial(_tell, on_epoch, job.name))
+
+        place, console = Path(temporary, "run") if out is None else out, Console.for_library(verbose)
+        with open_run(place, config, console, overwrite, may_use_ray=False) as run, run.tracked():
+            train(run, prepare(run, log), launch, final)
+        recommender = _loaded(run.folder, bundle_manifest(run.folder / (FINAL if final else EVALUATED), config.classes))
+        recommender._bundle.open_all()
+        if out is None:  # `evaluate` needs the prepared log
+            weakref.finalize(recommender, _close_in, os.getpid(), cleanup.pop_all())
+        return recommender
+
+
+def _tell(on_epoch: Callable[[dict[str, Any]], object] | None, model: str, event: Progress | str) -> None:
+    if on_epoch and isinstance(event, Progress) and event.validation is not None:
+        on_epoch({"model": model, "phase": event.phase, "epoch": event.epoch, "loss": event.loss} | event.validation)
+
+
+def _close_in(process: int, cleanup: ExitStack) -> None:
+    if os.getpid() == process:  # and not in a fork
+        cleanup.close()

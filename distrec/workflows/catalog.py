@@ -1,0 +1,169 @@
+"""The `catalog` stage: the user's table of items, and its features."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import get_args
+
+import polars as pl
+from safetensors.torch import save_file
+
+from distrec.data.prepared import Prepared
+from distrec.data.reading.catalog import ItemTable, Kind, open_items, read_items
+from distrec.data.reading.formats.headers import fold
+from distrec.data.reading.log import LogSettings
+from distrec.data.schema import ITEM
+from distrec.evaluation.settings import listed
+from distrec.features.content.catalog import CONTENT, KIND, TABLE, Catalog
+from distrec.features.content.content import Content
+from distrec.recommend.bundle import Bundle
+from distrec.recommend.new_items import with_content
+from distrec.runtime.artifacts import Artifact, Manifest, fingerprint
+from distrec.runtime.errors import InputError, did_you_mean
+from distrec.runtime.run_layout import CATALOG
+from distrec.workflows.run import Run
+from distrec.workflows.sentences import SENTENCES, with_sentence_vectors
+
+_LEFT_OUT = {"id": "only another id", "constant": "empty, or the same for all"}
+
+
+@dataclass(frozen=True)
+class CatalogSource:
+    """Its fingerprint is known before any work, so that a mismatch in a later stage can be refused first."""
+
+    run: Run
+    prepared: Prepared
+
+    def __post_init__(self) -> None:
+        self.artifact  # noqa: B018  # a missing file is refused now
+
+    @property
+    def _log(self) -> LogSettings:
+        return self.run.config.log_like(self.prepared.manifest["settings"]["log"])
+
+    @cached_property
+    def artifact(self) -> Artifact:
+        settings = self.run.config.catalog
+        parts = self.prepared.manifest.fingerprint, digest_of(self.run, self._log), settings.features, settings.encoder
+        return Artifact(self.run.folder / CATALOG, KIND, fingerprint(*parts, *_named_kinds(self.run).items()))
+
+    def make(self) -> Catalog:
+        run, settings = self.run, self.run.config.catalog
+        if self.artifact.finished(run.overwrite):
+            run.console.say(f"The catalog is ready: {self.artifact.folder}", style="bold")
+        else:
+            run.console.say("Reading the catalog", style="bold")
+            table = read_catalog(run, self._log)
+            features = _chosen(table.kinds, settings.features)
+            rows = _in_order_of(self.prepared.full_vocabulary().ids, table)
+            for line in (*_described(table, features), *table.notes):
+                run.console.say(f"  {line}")
+            with self.artifact.writing() as draft:
+                with draft.file(TABLE).create() as sink:
+                    rows.write_parquet(sink)
+                if settings.encoder:
+                    rows, features[SENTENCES] = with_sentence_vectors(run, settings.encoder, rows, features), "vector"
+                if features:
+                    with draft.file(CONTENT).written_on_disk() as path:
+                        save_file(Content.of(rows, features).weights(), path)
+                draft.details.update(kinds=table.kinds, features=features, encoder=settings.encoder, notes=table.notes)
+        manifest = Manifest.find(self.artifact.folder, KIND)
+        assert manifest is not None
+        return Catalog(manifest)
+
+
+def read_catalog(run: Run, log: LogSettings, trained: dict[str, Kind] | None = None) -> ItemTable:
+    """A column keeps the kind that a model was `trained` with."""
+    named = _named_kinds(run)
+    table = read_items(open_items(run.config.catalog.file, log, run.scratch), log, named | (trained or {}))
+    for name, kind in named.items():
+        header = _header_of(name, table.kinds, "catalog.kinds")
+        if not (trained or table.rows[header].count()):
+            raise InputError(f"The catalog's {header!r} holds no {kind}. Change catalog.kinds.")
+    return table
+
+
+def _named_kinds(run: Run) -> dict[str, Kind]:
+    given, kinds = run.config.catalog.kinds, {kind: kind for kind in get_args(Kind) if kind not in _LEFT_OUT}
+    pairs = [[part.strip() for part in each.rpartition("=")[::2]] for each in listed(given or [])]
+    if not all(name and kind in kinds for name, kind in pairs):
+        raise InputError(
+            f"catalog.kinds cannot be {given!r}. Write it as in size=category,name=text. "
+            "A kind is category, tags, text, number or vector."
+        )
+    return {name: kinds[kind] for name, kind in pairs}
+
+
+def _header_of(name: str, kinds: dict[str, Kind], setting: str) -> str:
+    if (header := next((each for each in kinds if fold(each) == fold(name)), None)) is None:
+        raise InputError(f"{setting} names {name!r}, which the catalog lacks.{did_you_mean(name, kinds)}")
+    return header
+
+
+def digest_of(run: Run, log: LogSettings) -> str:
+    files = open_items(run.config.catalog.file, log, run.scratch).files
+    return hashlib.sha256(b"".join(file.digest() for file in files)).hexdigest()
+
+
+def with_newer_catalog(run: Run, bundle: Bundle, log: LogSettings) -> Bundle:
+    """The model with the new items of `catalog.file`, and with that table for names and rules."""
+    catalog = bundle.catalog
+    table = read_catalog(run, log, catalog.kinds if catalog else None)
+    known = bundle.vocabulary.ids
+    new = _in_order_of(known, table)[len(known) :]
+    if len(new) and not (catalog and bundle.item_encoder):
+        table.notes.append(f"{len(new):,} of its items cannot be listed: the model has not learned from item features.")
+    elif len(new) and catalog:
+        features = {name: kind for name, kind in catalog.manifest["features"].items() if name != SENTENCES}
+        if lacking := [name for name in features if name not in new]:
+            raise InputError(f"The catalog has no column {lacking[0]!r}, which the model learned from. Add it.")
+        if encoder := catalog.manifest["encoder"]:
+            new = with_sentence_vectors(run, encoder, new, features)
+        assert bundle.content
+        bundle = with_content(bundle, bundle.content.with_rows(new), new[ITEM])
+    for note in table.notes:
+        run.console.say(f"  {note}")
+    return replace(bundle, newer_table=table.rows)
+
+
+def _chosen(kinds: dict[str, Kind], wanted: str | list[str] | None) -> dict[str, Kind]:
+    usable = {name: kind for name, kind in kinds.items() if kind not in _LEFT_OUT}
+    if wanted is None:
+        return usable
+    headers = [_header_of(name, kinds, "catalog.features") for name in listed(wanted) if name != "none"]
+    for header in headers:
+        if header not in usable:
+            raise InputError(f"catalog.features names {header!r}, which is {_LEFT_OUT[kinds[header]]}. Remove it.")
+    return {name: kind for name, kind in usable.items() if name in headers}
+
+
+def _in_order_of(ids: pl.Series, table: ItemTable) -> pl.DataFrame:
+    """A row for each of those ids, and then the other items. What does not match is added to the table's notes."""
+    wanted, rows = ids.cast(pl.String).to_frame(ITEM), table.rows
+    if len(unlisted := wanted.join(rows, on=ITEM, how="anti", maintain_order="left")) == len(wanted):
+        raise InputError(
+            f"The catalog names none of the log's items: it has ids such as {rows[ITEM].first()!r}, and the log has "
+            f"{wanted[ITEM][0]!r}. Write the ids as the log does, or leave out --items."
+        )
+    others = rows.join(wanted, on=ITEM, how="anti", maintain_order="left")
+    fits = (others[ITEM].cast(ids.dtype, strict=False).cast(pl.String) == others[ITEM]).fill_null(False)
+    remarks = {
+        "of the log's items have no row in the catalog": unlisted[ITEM],
+        "items have no events": others[ITEM].filter(fits),
+        "items with no events are left out, since the log's ids are numbers and theirs are not": others[ITEM].filter(
+            ~fits
+        ),
+    }
+    table.notes.extend(f"{len(each):,} {what}, such as {each[0]!r}." for what, each in remarks.items() if len(each))
+    return pl.concat([wanted.join(rows, on=ITEM, how="left", maintain_order="left"), others.filter(fits)])
+
+
+def _described(table: ItemTable, features: dict[str, Kind]) -> list[str]:
+    def line(name: str, kind: Kind) -> str:
+        missing = table.rows[name].null_count()
+        use = (
+            f"left out, as it is {_LEFT_OUT[kind]}" if kind in _LEFT_OUT else kind + ", unused" * (name not in features)
+        )
+        return f"{name}: {use}" + f", missing for {missing:,} items" * (name in features and missing > 0)
+
+    return [f"{len(table.rows):,} items.", *(line(name, kind) for name, kind in table.kinds.items())]

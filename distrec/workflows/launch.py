@@ -1,0 +1,99 @@
+"""Where a training job runs: on Ray, or in the calling process."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+
+from distrec.data.schema import TRAIN
+from distrec.runtime.cluster import Workers
+from distrec.runtime.errors import InputError
+from distrec.runtime.hardware import usable_cores
+from distrec.runtime.ray_session import logged_cause
+from distrec.runtime.run_layout import CHECKPOINTS, TENSORBOARD
+from distrec.runtime.threads import torch_threads
+from distrec.training.checkpoint_store import CheckpointStore, restore
+from distrec.training.display import show_progress
+from distrec.training.job import Job
+from distrec.training.progress import Progress, Report
+from distrec.training.ranks import world_size
+from distrec.training.runner import Execution
+from distrec.training.tensorboard import job_folder, record_events
+from distrec.workflows.run import Run
+
+_RESTARTS_WITHOUT_PROGRESS = 3
+
+Launch = Callable[[Run, Job], None]
+
+
+def on_ray(run: Run, job: Job) -> None:
+    groups, wanted = job.prepared.manifest["slices"][TRAIN]["groups"], run.config.cluster.workers or 1
+    if groups < wanted:
+        raise InputError(
+            f"The train slice's {groups} {job.prepared.unit} are too few for {wanted} workers. "
+            "Lower --workers, or give a longer log."
+        )
+    job.prepared.manifest.verify()  # once here, rather than on every worker
+    workers = run.cluster.workers()
+    run.console.say(f"Training {job.name} on {workers}", style="bold")
+    checkpoints = _checkpoints(run, job)
+    with _watching(run, job) as show:
+        _train_with_restarts(run, job, workers, checkpoints, show)
+
+
+def _train_with_restarts(run: Run, job: Job, workers: Workers, checkpoints: CheckpointStore, show: Report) -> None:
+    from distrec.training.on_ray import WORKER_FAILURES, train_on_ray  # once the cluster has set Ray up
+
+    fruitless = 0
+    while True:
+        before = checkpoints.latest()
+        try:
+            return train_on_ray(job, workers, checkpoints, show)
+        except WORKER_FAILURES as error:
+            fruitless = fruitless + 1 if checkpoints.latest() == before else 0
+            if fruitless > _RESTARTS_WITHOUT_PROGRESS:
+                raise
+            show(f"  Starting again from the last checkpoint, because a worker failed: {logged_cause(error)}")
+        workers = run.cluster.room_for(workers)
+
+
+def in_this_process(run: Run, job: Job, keeps_checkpoints: bool = False, watch: Report = lambda _: None) -> None:
+    cluster = run.config.cluster
+    if (cluster.workers or 1) > 1 or cluster.address or world_size() > 1:
+        raise InputError("distrec.fit trains in one process. For several workers, use the `distrec train` command.")
+    device = next(iter(run.own_gpus()), torch.device("cpu"))
+    run.console.say(f"Training {job.name} on {device}", style="bold")
+    checkpoints = _checkpoints(run, job) if keeps_checkpoints else None
+    with (
+        torch_threads(cluster.threads or min(torch.get_num_threads(), usable_cores())),
+        _watching(run, job, watch) as show,
+        checkpoints.saving() if checkpoints else nullcontext(lambda _: None) as save,
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
+        state = restore(checkpoints.latest() if checkpoints else None)
+        job.run(state, Execution.on(device, cluster.cuda_graphs), show, save)
+
+
+def _checkpoints(run: Run, job: Job) -> CheckpointStore:
+    checkpoints = CheckpointStore(run.folder / CHECKPOINTS, job.fingerprint)
+    if checkpoints.drop_if_damaged():
+        run.console.say(f"  The checkpoint in {checkpoints.folder} is damaged, so training starts afresh.")
+    elif checkpoints.latest():
+        run.console.say("  Going on from the last checkpoint.")
+    return checkpoints
+
+
+@contextmanager
+def _watching(run: Run, job: Job, further: Report = lambda _: None) -> Iterator[Report]:
+    """Progress goes to the console and to TensorBoard."""
+    folder = job_folder(run.folder / TENSORBOARD, job.name, job.fingerprint)
+    with show_progress(run.console) as show, record_events(folder, run.scratch, run.console.say) as record:
+
+        def watch(event: Progress | str) -> None:
+            show(event)
+            if isinstance(event, Progress):
+                record(event)
+            further(event)
+
+        yield watch

@@ -1,0 +1,120 @@
+"""The `prepare` stage."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from distrec.data.prepared import KIND, Prepared
+from distrec.data.preparing.executor import Executor, Map
+from distrec.data.preparing.prepare import write_prepared
+from distrec.data.reading.log import open_log
+from distrec.data.schema import BASKET, BASKETS, HISTORIES, USER
+from distrec.runtime.artifacts import Artifact, Draft, Manifest, fingerprint
+from distrec.runtime.console import Console
+from distrec.runtime.errors import InputError
+from distrec.runtime.location import Location
+from distrec.runtime.run_layout import PREPARED
+from distrec.runtime.settings import fingerprinted
+from distrec.workflows.config import SECTIONS
+from distrec.workflows.run import Run
+
+_TASK_BYTES = 2 << 30
+_BYTES_WORTH_A_HEAD_START = 1 << 20  # a smaller log is prepared, or refused, before Ray could start
+
+
+def prepare(run: Run, source: Any, *, ray_is_next: bool = False) -> Prepared:
+    """`source` is a list of paths, or a frame. The work spreads only over a cluster that is running already.
+
+    If `ray_is_next`, a private Ray starts meanwhile.
+    """
+    log = open_log(source, run.config.log, run.scratch, run.config.data.filter_roles)
+    offered = (
+        BASKETS
+        if BASKET in log.schema and not (run.config.data.tells_events_apart or run.config.log.weight_col)
+        else HISTORIES
+    )
+    unit = run.config.model(offered).kind.reads or offered
+    settings = _settings(run)
+    run.claim()
+    tasks, map_ = _on_ray(run) if run.may_use_ray and run.cluster.is_named else (0, map)
+
+    def identity(version: int) -> str:
+        digest = log.fingerprint(map_, amounts=version > 1)
+        return fingerprint(digest, unit, _settings(run, fingerprinted), *[version] * (version > 1))
+
+    # Only a log with users has more to it than in format version 1. Prepared then, it stands until --overwrite.
+    artifact = Artifact(run.folder / PREPARED, KIND, identity(2 if USER in log.schema else 1))
+    stored = None if run.overwrite else Manifest.find(artifact.folder, KIND)
+    if (stored and stored["format_version"] == 1 and stored.fingerprint == identity(1)) or artifact.finished(
+        run.overwrite
+    ):
+        run.console.say(f"Already prepared: {artifact.folder}", style="bold")
+        return Prepared.open(artifact.folder)
+    what = log.files[0] if len(log.files) == 1 else f"{len(log.files):,} files"
+    run.console.say(f"Preparing {what}" + " on the cluster" * bool(tasks), style="bold")
+    if ray_is_next and log.size >= _BYTES_WORTH_A_HEAD_START:
+        run.cluster.start()
+    with artifact.writing() as draft:
+        draft.details["settings"] = settings
+        # The only place that all nodes can reach is the run's folder.
+        place = draft if tasks else Draft(Location.parse(run.scratch))
+        scratch = Draft(place.folder, f"{place.prefix}scratch-")
+        write_prepared(log, unit, run.config.data, draft, Executor(scratch, tasks or 1, map_))
+        for info in scratch.folder.children():
+            if info.base_name.startswith(scratch.prefix):
+                scratch.folder.at(info.path).remove()
+    prepared = Prepared.open(artifact.folder)
+    _summarise(prepared.manifest, run.console)
+    return prepared
+
+
+def already_prepared(run: Run) -> Prepared:
+    """The run's prepared log, provided that no setting asks for another."""
+    prepared = Prepared.open(run.folder / PREPARED)
+    model, kind, _ = run.config.model(prepared.unit)
+    if kind.reads not in (None, prepared.unit):
+        raise InputError(
+            f"{run.folder} was prepared as {prepared.unit}, but {model} reads {kind.reads}. "
+            f"Give the LOG again, with --model {model} --overwrite."
+        )
+    for section, values in _settings(run).items():
+        for name, value in values.items():
+            used = prepared.manifest["settings"][section].get(name, getattr(SECTIONS[section], name))
+            if f"{section}.{name}" in run.config.given and value != used:
+                raise InputError(
+                    f"{run.folder} was prepared with {section}.{name} = {used!r}, not {value!r}. "
+                    "Give the LOG again, with --overwrite, to prepare it anew."
+                )
+    return prepared
+
+
+def _on_ray(run: Run) -> tuple[int, Map]:
+    tasks = run.cluster.task_slots(_TASK_BYTES)
+    from distrec.workflows.on_ray import map_tasks  # Ray is imported only once the cluster has set it up
+
+    return tasks, partial(map_tasks, run.config.cluster)
+
+
+def _settings(run: Run, as_dict: Callable[[Any], dict[str, Any]] = asdict) -> dict[str, dict[str, Any]]:
+    return {"log": as_dict(run.config.log), "data": as_dict(run.config.data)}
+
+
+def _summarise(manifest: Manifest, console: Console) -> None:
+    log, items = manifest["log"], manifest["items"]
+    columns = ", ".join(f"{role} = {' + '.join(headers)}" for role, headers in log["columns"].items())
+    lines = [
+        f"Read {log['rows']:,} rows, with {columns}.",
+        *log["notes"],
+        *(f"Dropped {rows:,} rows that {reason}." for reason, rows in manifest["dropped"].items()),
+        f"Kept {items['all']:,} items, {items['train']:,} of them in the train slice. Cut by {manifest['cut_by']}:",
+    ]
+    for line in lines:
+        console.say(f"  {line}")
+    console.table(
+        ["slice", "rows", f"{manifest['unit']} in use", "instances", "from"],
+        [
+            [name, *(f"{summary[key]:,}" for key in ("rows", "groups", "instances")), summary["from"] or ""]
+            for name, summary in manifest["slices"].items()
+        ],
+    )

@@ -1,0 +1,201 @@
+"""The `score` stage."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+
+from distrec.data.prepared import Prepared
+from distrec.data.query import ITEM_LIST_KINDS
+from distrec.data.query_files import queries_in, single_items, write_queries
+from distrec.data.schema import USER
+from distrec.data.vocabulary import Vocabulary
+from distrec.recommend.bundle import Bundle, bundle_manifest
+from distrec.recommend.eligible import Eligible
+from distrec.recommend.new_items import with_vectors
+from distrec.recommend.reranker import check_novelty
+from distrec.recommend.rules.rules import NEEDS_FEATURES
+from distrec.retrieval.tuning import Tuning
+from distrec.runtime.artifacts import Artifact, Draft, fingerprint
+from distrec.runtime.errors import InputError
+from distrec.runtime.location import Location
+from distrec.runtime.run_layout import FINAL
+from distrec.runtime.settings import fingerprinted
+from distrec.serving.batch.inputs import ScoreInputs
+from distrec.serving.batch.parts import parts_of
+from distrec.serving.batch.scorer import Scorer, ScoringJob, part_name
+from distrec.serving.batch.settings import ScoreSettings
+from distrec.workflows.catalog import digest_of, read_catalog, with_newer_catalog
+from distrec.workflows.run import Run
+from distrec.workflows.shipped import shipped_list
+
+KIND = "lists"
+_COUNTS = ("queries", "rows", "popular", "unknown_items", "unknown_users", "unknown_filter_ids", "new_items")
+_REMOVED = "removed by "
+_WAYS = ("proved", "approximate", "scanned")  # in which the model's lists were found
+
+
+def score(run: Run, out: Location, has_catalog: bool = False) -> None:
+    """If the run `has_catalog`, the one that the command names is its own."""
+    run.share_output(out)
+    settings, bundle = run.config.score, bundle_manifest(run.folder / FINAL, run.config.classes)
+    log_settings = run.config.log_like(bundle["log_settings"])
+    inputs = ScoreInputs.open(settings, log_settings, run.config.vectors.file, run.scratch)
+    for note in inputs.notes:
+        run.console.say(note)
+    check_novelty(settings.novelty, bundle["model"])
+    loaded = Bundle.load(bundle)
+    if inputs.vectors:
+        loaded = with_vectors(loaded, inputs.vectors.read())
+    newer = digest_of(run, log_settings) if run.config.catalog.file and not has_catalog else None
+    if newer:
+        loaded = with_newer_catalog(run, loaded, log_settings)
+    vocabulary = loaded.vocabulary
+    rules, per = inputs.rules.for_items_of(loaded), _per(settings, inputs, bundle["has_users"])
+    eligible = rules.eligible
+    eligible.list_length(settings.k)
+    if per == "item" and settings.list == "together":
+        settings = replace(settings, list=None)
+    if per == "user" and settings.kind != "again":  # however they were asked for, these are the same lists
+        settings = replace(settings, keep_seen=settings.kind == "next", list=None)
+    choices = fingerprinted(replace(settings, queries=None, allow=None, deny=None, users=None)) | {"per": per}
+    artifact = Artifact(
+        out, KIND, fingerprint(bundle.fingerprint, inputs.fingerprint(), choices, *[newer] * bool(newer))
+    )
+    if artifact.finished(run.overwrite):
+        run.console.say(f"Already scored: {out}", style="bold")
+        return
+    is_mapped = bundle.folder.is_local and not newer and len(vocabulary) == bundle["items"]
+    knows_users = per == "query" and inputs.queries is not None and USER in inputs.queries.schema
+    if knows_users and loaded.customers is None:
+        run.console.say("The queries' users are not read, since this run has no customers' histories.")
+    with artifact.writing(resumable=True) as draft:
+        files = run.prepared_for(bundle).user_queries() if per == "user" else _staged(inputs, vocabulary, run, draft)
+        parts = parts_of(files, eligible.list_length(settings.k))
+        job = ScoringJob(bundle if is_mapped else loaded, rules, settings, per, parts, draft)
+        tally, tuning = _on_ray(run, job, loaded, per)
+        for name in set(draft.names()) - {part_name(part) for part in range(len(parts))}:
+            draft.file(name).remove()
+        tally.update(unknown_filter_ids=len(eligible.unknown_ids), new_items=len(vocabulary) - bundle["items"])
+        counts = {name: tally[name] for name in _COUNTS}
+        shares = {way: tally[way] / max(1, tally["queries"] - tally["popular"]) for way in _WAYS}
+        index = {"kind": tuning.kind} | asdict(tuning)
+        draft.details.update(
+            list=shipped_list(settings, per, knows_users),
+            model=bundle.fingerprint,
+            settings=choices,
+            counts=counts,
+            index=index,
+            rules={
+                "items removed": rules.removed,
+                "places removed": {
+                    name.removeprefix(_REMOVED): tally[name] for name in sorted(tally) if name.startswith(_REMOVED)
+                },
+                "lists with no rows": {rule.name: tally[f"unbound {rule.name}"] for rule in rules.keyed},
+                "new slots filled": tally["new slots"],
+            },
+            retrieval=shares,
+        )
+    _summarise(run, tally, eligible, out)
+
+
+def check_before_training(run: Run, inputs: ScoreInputs, prepared: Prepared, out: Location) -> None:
+    """Refuse now what `score` would refuse after hours of training."""
+    Artifact(out, KIND, "").require_replaceable()
+    check_novelty(run.config.score.novelty, run.config.model(prepared.unit).name)
+    settings, rules, config = run.config.score, inputs.rules, run.config
+    log = config.log_like(prepared.manifest["settings"]["log"])
+    has_table = rules.reads_catalog and config.catalog.file
+    table = read_catalog(run, log).rows if has_table else None
+    mask, _, _ = rules.over(table, config.model(prepared.unit).name)
+    if mask is not None:
+        rules.require_some(mask)
+    if settings.new_slots and not config.catalog.file:
+        raise InputError(NEEDS_FEATURES)
+    if not (config.vectors.file or config.vectors.run or config.catalog.file):  # or its items are not known yet
+        allow = rules.allow.for_all if rules.allow and not rules.allow.key else None
+        deny = rules.deny.for_all if rules.deny else None
+        Eligible.among(prepared.full_vocabulary(), allow, deny).list_length(settings.k)
+    _per(settings, inputs, bool(prepared.user_queries()))
+
+
+def _per(settings: ScoreSettings, inputs: ScoreInputs, has_users: bool) -> str:
+    """What each list is for."""
+    if settings.per == "user" and not has_users:
+        raise InputError("The log has no users. Use --per item or --queries, or prepare it again with --user-col.")
+    is_of_items = settings.list in ITEM_LIST_KINDS
+    per = "query" if inputs.queries else settings.per or ("user" if has_users and not is_of_items else "item")
+    knows_users = per == "user" or (inputs.queries is not None and USER in inputs.queries.schema)
+    if is_of_items and per != "item":
+        raise InputError(f"--list {settings.list} is for product pages. Use it with --per item.")
+    by_user = [table for table in (inputs.rules.allow, inputs.rules.deny) if table and table.key == USER]
+    asking = (
+        f"--list {settings.list}"
+        if settings.list and not is_of_items
+        else "A table of users"
+        if by_user or settings.users
+        else None
+    )
+    if asking and not knows_users:
+        raise InputError(
+            f"{asking} is for known customers, but these lists are per {per}. Remove it, or name the "
+            "users: by --user-col in the log, and by a user column in any --queries."
+        )
+    return per
+
+
+def _staged(inputs: ScoreInputs, vocabulary: Vocabulary, run: Run, draft: Draft) -> list[Location]:
+    """Query files in the draft, which is the one place that every node is known to reach."""
+    frames = queries_in(inputs.queries, run.scratch) if inputs.queries else single_items(vocabulary.ids)
+    return write_queries(frames, draft, "queries-")
+
+
+def _on_ray(run: Run, job: ScoringJob, bundle: Bundle, per: str) -> tuple[Counter[str], Tuning]:
+    if not job.parts:
+        raise InputError("There are no queries to score: no row of the file has a query id.")
+    workers = run.cluster.workers(most_cpu_workers=len(job.parts), gpu_bytes=bundle.vector_bytes)
+    from distrec.serving.batch.on_ray import map_parts  # Ray is imported only once the cluster has set it up
+
+    run.console.say(f"Scoring a list per {per} on {workers}", style="bold")
+    counts, tunings = Counter[str](), list[Tuning]()
+    parts = map_parts(Scorer, replace(job, workers=workers.count), len(job.parts), workers, run.console.say)
+    for done in run.console.track(
+        parts, sum(part.queries for part in job.parts), "lists", lambda each: each.counts["queries"]
+    ):
+        if done.tuning not in tunings:
+            tunings.append(done.tuning)
+            for sentence in (*done.warnings, *_said_of(done.tuning, job.settings, bundle)):
+                run.console.say(f"  {sentence}")
+        counts += done.counts
+    return counts, min(tunings, key=lambda tuning: (tuning.recall, tuning.probes is None))
+
+
+def _said_of(tuning: Tuning, settings: ScoreSettings, bundle: Bundle) -> Iterator[str]:
+    if tuning.probes:
+        search = (
+            f"Probing {tuning.probes:,} of {tuning.cells:,} IVF lists"
+            if tuning.cells != 1
+            else "A search with no proof"
+        )
+        yield (
+            f"{search} finds {tuning.recall:.1%} of the exact lists of {tuning.sampled_queries:,} sampled queries. "
+            "--index exact finds all."
+        )
+    elif settings.index == "ann":
+        reason = "no approximate search reached score.recall" if bundle.ivf else "the model has no index"
+        yield f"The lists are exact, because {reason}."
+
+
+def _summarise(run: Run, counts: Counter[str], eligible: Eligible, out: Location) -> None:
+    run.console.say(f"  Wrote {counts['rows']:,} rows for {counts['queries']:,} queries to {out}.")
+    examples = ", ".join(map(repr, eligible.unknown_ids[:3]))
+    for name, remark in (
+        ("kept_queries", "of these queries had their lists from an earlier try"),
+        ("new_items", "new items joined the catalog"),
+        ("unknown_items", "items in the queries are unknown to the model, and were skipped"),
+        ("unknown_users", "queries have an unknown user, and got anonymous lists"),
+        ("unbound allow", "lists have no rows of their own in the allow table, so only its rows with no key bind them"),
+        ("popular", "queries have no known item, and got the popular items"),
+        ("unknown_filter_ids", f"ids in the allow and deny lists are unknown to the model, such as {examples}"),
+    ):
+        if counts[name]:
+            run.console.say(f"  {counts[name]:,} {remark}.")

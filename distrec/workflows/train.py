@@ -1,0 +1,156 @@
+"""The `train` stage."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from distrec.data.prepared import Prepared
+from distrec.data.vectors import read_vectors
+from distrec.features.content.catalog import Catalog
+from distrec.models.learned import LearnedModel
+from distrec.models.registry import BASELINES
+from distrec.models.user_model import UserModel
+from distrec.recommend.bundle import KIND, Bundle, bundle_manifest
+from distrec.runtime.artifacts import Artifact, Manifest, fingerprint
+from distrec.runtime.errors import InputError
+from distrec.runtime.run_layout import CHECKPOINTS, EVALUATED, FINAL, LISTS
+from distrec.runtime.settings import fingerprinted
+from distrec.training.baselines import fit_on_train_slice, fit_on_whole_log
+from distrec.training.checkpoint_store import CheckpointStore
+from distrec.training.counting import counted_as_of, tuned_settings
+from distrec.training.job import ModelJob
+from distrec.training.saving import save_bundles
+from distrec.training.warm_start import WarmStart
+from distrec.workflows.catalog import CatalogSource
+from distrec.workflows.evaluate import own_reports
+from distrec.workflows.launch import Launch, on_ray
+from distrec.workflows.run import Run
+from distrec.workflows.vectors import VectorSource
+
+
+class Plan:
+    """What a config asks to have trained. Its fingerprint is known before any work."""
+
+    def __init__(self, run: Run, prepared: Prepared) -> None:
+        self._run, self._prepared, config = run, prepared, run.config
+        self.model = name, kind, settings = config.model(prepared.unit)
+        if config.train.customers and not prepared.timeline:
+            raise InputError(f"train.customers needs customers' purchases, but {prepared.why_no_purchases}")
+        self._source = source = VectorSource(run, prepared, settings.dim) if kind.needs_vectors else None
+        inputs = prepared.manifest.fingerprint, source and source.artifact.fingerprint
+        later = filter(None, [fingerprinted(config.customers), issubclass(kind, UserModel) and kind.source()])
+        cold = fingerprint(inputs, name, fingerprinted(settings), config.train.deciding(), *later)
+        # To format version 1, --items gave only names for the report. A run of that time stands until --overwrite.
+        stored = None if run.overwrite else Manifest.find(run.folder / FINAL, KIND)
+        is_of_version_1 = stored is not None and "features" not in stored.content
+        self._items = items = CatalogSource(run, prepared) if config.catalog.file and not is_of_version_1 else None
+        cold = fingerprint(cold, items.artifact.fingerprint) if items else cold
+        self.fingerprint, self._warm = _start(run, prepared, name, cold)
+
+    def catalog(self) -> Catalog | None:
+        return self._items.make() if self._items else None
+
+    def job(self, launch: Launch, artifacts: dict[str, Artifact]) -> ModelJob:
+        """For a learned model. It makes the catalog and the vectors."""
+        (name, kind, settings), run, warm, catalog = self.model, self._run, self._warm, self.catalog()
+        assert issubclass(kind, LearnedModel)
+        vectors, learned = (self._source.make(launch), self._source.learned) if self._source else (None, False)
+        basics = name, self.fingerprint, self._prepared, settings, run.config.train, kind, run.config.customers
+        job = ModelJob(*basics, artifacts, vectors, learned, warm, catalog).fitted()
+        if warm:
+            given = read_vectors(vectors, EVALUATED) if vectors and not learned else None
+            warm.check(job.model_settings, self._prepared, given)
+            run.console.say(f"Starting from the model in {warm.earlier.folder.parent}.")
+        if not job.learns_from_catalog:
+            _note_idle_catalog(run, name, catalog)
+        return job
+
+
+def train(run: Run, prepared: Prepared, launch: Launch = on_ray, final: bool = True) -> None:
+    run.claim()
+    plan, last = Plan(run, prepared), FINAL if final else EVALUATED
+    artifacts = {phase: Artifact(run.folder / phase, KIND, plan.fingerprint) for phase in (EVALUATED, FINAL)}
+    finished = {phase: artifact.finished(run.overwrite) for phase, artifact in artifacts.items()}
+    if finished[EVALUATED] and finished[last]:
+        run.console.say(f"Already trained: {run.folder / last}", style="bold")
+        return
+    # They must not pass for this model's.
+    outdated = own_reports(run.folder) + [run.folder / FINAL] * (not final and not finished[FINAL])
+    artifacts = {phase: artifacts[phase] for phase in (EVALUATED, last)}
+    if plan.model.name in BASELINES:
+        _note_idle_catalog(run, plan.model.name, catalog := plan.catalog())
+        _fit_baseline(run, prepared, plan.model.name, plan.model.settings, artifacts, catalog)
+    else:
+        launch(run, plan.job(launch, artifacts))
+    for each in outdated:
+        each.remove()
+    _remove_other_checkpoints(run, plan.fingerprint)
+    manifest = bundle_manifest(run.folder / last)
+    if manifest["best_epoch"]:
+        run.console.say(f"  Kept epoch {manifest['best_epoch']} as the evaluated model.")
+    run.console.say(f"  The {last} model is in {manifest.folder}.")
+    if (run.folder / LISTS).exists():
+        run.console.say(f"  {run.folder / LISTS} holds an earlier model's lists until it is scored again.")
+
+
+def _note_idle_catalog(run: Run, name: str, catalog: Catalog | None) -> None:
+    if catalog and catalog.manifest["features"]:
+        run.console.say(f"  {name} learns nothing from the catalog here. Its columns still serve for names and rules.")
+
+
+def _start(run: Run, prepared: Prepared, name: str, cold: str) -> tuple[str, WarmStart | None]:
+    """The model's fingerprint, given that of a cold start, and the model that it goes on from."""
+    if run.config.train.warm_start is None:
+        return cold, None
+    warm = WarmStart.find(run.config.train.warm_start, name, run.config.classes)
+    if warm.may_have_seen_test_rows_of(prepared):
+        run.console.say(
+            f"Starting cold: the model in {warm.earlier.folder.parent} may have learned from this run's test rows. "
+            "A warm start needs a log with times that goes on from the earlier one."
+        )
+        return cold, None
+
+    def after(earlier: str | None) -> str:
+        return fingerprint(cold, earlier) if earlier else cold
+
+    # Once a run is published, its store holds the run itself. The same command then has nothing left to do.
+    own = Manifest.find(run.folder / EVALUATED, KIND)
+    if own and own.fingerprint == warm.earlier.fingerprint == after(own["warm_start"]):
+        return own.fingerprint, warm if own["warm_start"] else None
+    return after(warm.earlier.fingerprint), warm
+
+
+def _fit_baseline(
+    run: Run, prepared: Prepared, name: str, settings: Any, artifacts: dict[str, Artifact], catalog: Catalog | None
+) -> None:
+    if obstacle := BASELINES[name].obstacle(settings, prepared.full_vocabulary().counts):
+        raise InputError(f"{name} {obstacle}.")
+    if asked := [key for key in ("second_stage", "customers") if getattr(run.config.train, key)]:
+        raise InputError(f"{name} cannot have a second stage. Remove train.{asked[0]}, or choose a learned model.")
+    run.console.say(f"Fitting {name} in this process", style="bold")
+    if BASELINES[name].needs_users:
+        bundles = _counted(prepared, name, settings)
+    else:
+        evaluated = fit_on_train_slice(name, settings, prepared, run.config.train.keep_seen)
+        bundles = {EVALUATED: evaluated} | (
+            {FINAL: fit_on_whole_log(evaluated, prepared)} if FINAL in artifacts else {}
+        )
+    chosen = asdict(bundles[EVALUATED].model.settings)
+    if tuned := [f"model.{key} = {chosen[key]:g}" for key, value in asdict(settings).items() if value != chosen[key]]:
+        run.console.say(f"  Chose {', '.join(tuned)}.")
+    bundles = {phase: replace(bundle, catalog=catalog) for phase, bundle in bundles.items()}
+    save_bundles(bundles, artifacts, prepared, run.config.train)
+
+
+def _counted(prepared: Prepared, name: str, settings: Any) -> dict[str, Bundle]:
+    if not (timeline := prepared.timeline):
+        raise InputError(f"{name} counts customers' purchases, but {prepared.why_no_purchases}")
+    settings, vocabulary = tuned_settings(name, settings, prepared, ["next"])["next"], prepared.full_vocabulary()
+    cuts = {EVALUATED: timeline.test, FINAL: timeline.end}
+    return {phase: counted_as_of(name, settings, prepared, vocabulary, cut) for phase, cut in cuts.items()}
+
+
+def _remove_other_checkpoints(run: Run, identity: str) -> None:
+    others = [info.base_name for info in (run.folder / CHECKPOINTS).children() if info.base_name != identity]
+    for name in others:
+        if (store := CheckpointStore(run.folder / CHECKPOINTS, name)).is_ours:
+            store.folder.remove()

@@ -1,0 +1,21 @@
+"""The whole job: prepare, train, evaluate and score."""
+
+from distrec.runtime.run_layout import LISTS
+from distrec.serving.batch.inputs import ScoreInputs
+from distrec.workflows.evaluate import evaluate
+from distrec.workflows.prepare import prepare
+from distrec.workflows.report import item_names
+from distrec.workflows.run import Run
+from distrec.workflows.score import check_before_training, score
+from distrec.workflows.train import train
+
+
+def whole_job(run: Run, logs: list[str]) -> None:
+    run.cluster.check()
+    score_inputs = ScoreInputs.open(run.config.score, run.config.log, run.config.vectors.file, run.scratch)
+    prepared = prepare(run, logs, ray_is_next=True)
+    item_names(run, prepared)  # a bad file is refused now rather than after training
+    check_before_training(run, score_inputs, prepared, run.folder / LISTS)
+    train(run, prepared)
+    evaluate(run, lists_are_next=True)
+    score(run, run.folder / LISTS, has_catalog=True)
