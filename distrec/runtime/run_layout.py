@@ -15,6 +15,14 @@ REPORT = "report.html"
 RAY_LOG = "ray.log"
 RUN_ENTRIES = (PREPARED, CATALOG, VECTORS, CHECKPOINTS, TENSORBOARD, EVALUATED, FINAL, LISTS, METRICS, REPORT, RAY_LOG)
 
+# Patterns for what Ray and TensorBoard's writer leave in a run, which no manifest can name.
+RAY_TRAIN_FILES = r"(\.validate_storage_marker|checkpoint_manager_snapshot\.json)"
+UNLISTED = (
+    r"ray\.log",
+    rf"{CHECKPOINTS}/[0-9a-f]+/{RAY_TRAIN_FILES}",
+    rf"{TENSORBOARD}/[^/]+/[^/]+/events\.out\.tfevents\.[0-9.]+\.[0-9a-f]{{8}}",
+)
+
 # A search's folder has these in place of the models.
 TUNING = "tuning.json"
 TRIALS = "trials.parquet"

@@ -1,15 +1,18 @@
 """`nightly`: a dated run that starts from the live model and, if it passes the gate, replaces it."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 
+from distrec.runtime.artifacts import Manifest, remove_if_ours
 from distrec.runtime.console import Console
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
-from distrec.runtime.run_layout import RUN_ENTRIES
+from distrec.runtime.run_layout import PREPARED, UNLISTED
 from distrec.runtime.store import Store
 from distrec.workflows.config import Config
+from distrec.workflows.evaluate import own_reports
 from distrec.workflows.publish import publish, publishing
 from distrec.workflows.run import Run
 from distrec.workflows.whole_job import whole_job
@@ -24,12 +27,12 @@ def nightly(day: date, config: Config, console: Console) -> None:
     with publishing(_inside(config.job.out, day.isoformat()), config, console, overwrite=True) as (run, store):
         run = replace(run, config=_with_sound_start(config, store, console))
         run.claim()
-        _remove_old_runs(run, store)  # first, so that nights which keep failing cannot fill the disk
         with run.tracked():
             whole_job(run, config.job.log_list)
         store = Store.open(store.folder)  # hours may have passed
         # The window follows the log, so it stays full when the export stops. A second try needs nothing new.
         publish(run, store, needs_new_rows=store.live is not None and store.live.run != str(run.folder))
+        _remove_old_runs(run, Store.open(store.folder))
 
 
 def _with_sound_start(config: Config, store: Store, console: Console) -> Config:
@@ -50,14 +53,21 @@ def _inside(folder: str, name: str) -> str:
 
 def _remove_old_runs(run: Run, store: Store) -> None:
     runs, spared = run.folder.parent, {version.run for version in store.history[:2]}
-    others = [info.base_name for info in runs.children() if _DATED.fullmatch(info.base_name) and not info.is_file]
-    others = [name for name in others if name != run.folder.name]
-    for folder in (runs / name for name in others[: 1 - run.config.publish.keep]):
+    dated = [runs / info.base_name for info in runs.children() if _DATED.fullmatch(info.base_name)]
+    others = [folder for folder in dated if folder.name != run.folder.name and _is_a_run(folder)]
+    for folder in others[: 1 - run.config.publish.keep]:
         if str(folder) in spared:
             continue
-        entries = (info.base_name for info in folder.children())
-        if stranger := next((name for name in entries if name not in RUN_ENTRIES and name[0] != "."), None):
-            run.console.say(f"Kept the old run {folder}, since distrec did not write its {stranger}.")
+        try:
+            stranger = remove_if_ours(folder, [*UNLISTED, *(re.escape(file.name) for file in own_reports(folder))])
+        except (InputError, OSError) as error:
+            run.console.say(f"Kept the old run {folder}: {error}")
         else:
-            folder.remove()
-            run.console.say(f"Removed the old run {folder}.")
+            kept = f"Kept the old run {folder}, since distrec did not write its {stranger}."
+            run.console.say(kept if stranger else f"Removed the old run {folder}.")
+
+
+def _is_a_run(folder: Location) -> bool:
+    with suppress(InputError, OSError):
+        return Manifest.find(folder / PREPARED, PREPARED) is not None
+    return False

@@ -208,3 +208,10 @@ def test_a_place_that_cannot_take_the_output_is_refused_first(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path / "here")
     with pytest.raises(InputError, match=message):
         Artifact(Location.parse(out), "lists", "a").finished(overwrite=True)
+
+
+def test_a_users_own_lock_file_is_left_as_it_is(tmp_path):
+    (tmp_path / ".lock").write_text("mine")
+    with pytest.raises(InputError, match="not written by distrec"), locked(Location.parse(tmp_path)):
+        pass
+    assert (tmp_path / ".lock").read_text() == "mine"

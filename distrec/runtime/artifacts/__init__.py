@@ -9,5 +9,17 @@ from distrec.runtime.artifacts.checksum import fingerprint, sealed, unsealed
 from distrec.runtime.artifacts.drafts import Draft
 from distrec.runtime.artifacts.lock import locked
 from distrec.runtime.artifacts.manifest import FORMAT_VERSION, MANIFEST, Manifest
+from distrec.runtime.artifacts.removal import remove_if_ours
 
-__all__ = ["FORMAT_VERSION", "MANIFEST", "Artifact", "Draft", "Manifest", "fingerprint", "locked", "sealed", "unsealed"]
+__all__ = [
+    "FORMAT_VERSION",
+    "MANIFEST",
+    "Artifact",
+    "Draft",
+    "Manifest",
+    "fingerprint",
+    "locked",
+    "remove_if_ours",
+    "sealed",
+    "unsealed",
+]

@@ -13,7 +13,7 @@ from typing import Any
 from distrec.runtime.artifacts.manifest import Manifest, entries_for, entry_for
 from distrec.runtime.location import Location
 
-_MARK = ".draft-"
+MARK = ".draft-"
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class DiskDrafts:
     def __init__(self, folder: Location) -> None:
         self._target = Path(folder.path).resolve()
         self._beside = folder.at(str(self._target.parent))
-        self._stem = f".{self._target.name}{_MARK}"
+        self._stem = f".{self._target.name}{MARK}"
         self.lock = self._beside / f".{self._target.name}.lock"
 
     def open(self, token: str) -> Draft:
@@ -99,20 +99,20 @@ class StoreDrafts:
         self.lock = folder / ".lock"
 
     def open(self, token: str) -> Draft:
-        (self._folder / (_MARK + token)).write_json(self._in_use())
+        (self._folder / (MARK + token)).write_json(self._in_use())
         return Draft(self._folder, f"{token}-")
 
     def commit(self, draft: Draft, manifest: dict[str, Any]) -> None:
         Manifest(self._folder, manifest).write()
 
     def tokens(self) -> set[str]:
-        return _after(_MARK, self._folder)
+        return _after(MARK, self._folder)
 
     def sweep(self, keep: str | None = None) -> None:
         """Remove replaced output, and all drafts but one."""
         names = {info.base_name for info in self._folder.children()} - set(self._in_use())
         for token in self.tokens() - {keep}:
-            mark = self._folder / f"{_MARK}{token}"
+            mark = self._folder / f"{MARK}{token}"
             replaced = set(mark.read_json())
             for name in names:
                 if name in replaced or name.startswith(f"{token}-"):

@@ -6,6 +6,7 @@ one cloud's conditional writes, and pyarrow's filesystems, which carry the user'
 
 import os
 import random
+import re
 import secrets
 import socket
 import threading
@@ -44,6 +45,9 @@ def _file_lock(folder: Location, file: Location) -> Iterator[Confirm]:
             os.ftruncate(descriptor, 0)
             os.write(descriptor, _this_process().encode())
 
+    with suppress(OSError):
+        if (content := path.read_bytes()) and not content.startswith(b"process "):
+            raise InputError(f"{file} was not written by distrec, which needs that name. Move it.")
     try:
         held = FileLock(path, blocking=False, thread_local=False, on_acquired=sign).acquire()
     except Timeout:
@@ -87,7 +91,10 @@ def _sole_claim(folder: Location, file: Location) -> Location:
         claim = file.parent / f"{stem}{secrets.token_hex(8)}"
         claim.write_text(_this_process())
         # All these times are the store's, so machines' clocks need not agree.
-        written = {info.base_name: info.mtime_ns for info in file.parent.children() if info.base_name.startswith(stem)}
+        claims = (
+            info for info in file.parent.children() if re.fullmatch(rf"{re.escape(stem)}[0-9a-f]+", info.base_name)
+        )
+        written = {info.base_name: info.mtime_ns for info in claims}
         lapsed = written.pop(claim.name) - LEASE_SECONDS * 1e9
         for name in [name for name in written if written[name] < lapsed]:
             (file.parent / name).remove()

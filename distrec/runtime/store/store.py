@@ -13,7 +13,7 @@ from distrec.runtime.full_disk import naming_full_disk
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import FINAL
 from distrec.runtime.store.pointer import POINTER, History, read_pointer, write_pointer
-from distrec.runtime.store.version import NAME, VERSIONS, Snapshot, Version
+from distrec.runtime.store.version import NAME, VERSIONS, Snapshot, Version, remove_version
 
 _MARK = ".pending-"  # before a version's name: an empty file that stands from before its copy until it is live
 _POINTER_DRAFT = re.compile(rf"\.{POINTER}\.[0-9a-f]{{8}}")
@@ -192,7 +192,7 @@ class Store:
         errors = []
         for name in sorted(names):
             try:
-                (self.folder / VERSIONS / name).remove()
+                remove_version(self.folder / VERSIONS / name)
                 (self.folder / VERSIONS / f"{_MARK}{name}").remove()
             except OSError as error:
                 errors.append(error)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
-from distrec.runtime.artifacts import MANIFEST, Manifest, fingerprint, sealed, unsealed
+from distrec.runtime.artifacts import MANIFEST, Manifest, fingerprint, remove_if_ours, sealed, unsealed
 from distrec.runtime.errors import DamagedFileError, InputError, LaterVersionError
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import CATALOG, EVALUATED, FINAL, LISTS, METRICS, PREPARED, REPORT, VECTORS
@@ -107,6 +107,12 @@ class Version:
             return f"{error.file.removeprefix(f'{folder}/')} is missing or damaged"
         except InputError:
             return "a manifest is not its own"
+
+
+def remove_version(folder: Location) -> None:
+    """One to which somebody has added a file stays whole. A copy may have been cut short, or be damaged."""
+    loose = "|".join(map(re.escape, (_RECORD, METRICS, REPORT)))
+    remove_if_ours(folder, [loose, rf"\.{re.escape(_RECORD)}\.[0-9a-f]{{8}}"], _KIND_OF_STAGE)
 
 
 def _copy(source: Location, target: Location) -> None:

@@ -1,6 +1,7 @@
 """Night after night with jobs/nightly.toml."""
 
 import json
+import shutil
 from datetime import date
 from pathlib import Path
 
@@ -43,9 +44,14 @@ def test_bad_nights_keep_the_live_model_and_the_next_one_recovers(tmp_path, monk
         nightly(date(2024, 1, day), Config.read(CONFIG, settings), Console.for_library(False))
         return json.loads((runs / f"2024-01-{day:02}" / "evaluated" / "manifest.json").read_text())
 
-    for name in ("2023-12-30/notes.txt", "2023-12-31/ray.log", "experiment/ray.log"):
-        Location.parse(runs / name).write_text("")
+    for name in ("2023-12-30/report.html", "2023-12-30/lists/mine.csv", "2023-12-30/.git/HEAD", "2023-12-31/ray.log"):
+        Location.parse(runs / name).write_text("mine")
     first, second = night(6), night(7)
+    for day, name in enumerate([".git/HEAD", "final/notes.txt", "tensorboard/notes.txt", "report.html"], 1):
+        shutil.copytree(runs / "2024-01-06", runs / f"2023-11-0{day}")
+        Location.parse(runs / f"2023-11-0{day}" / name).write_text("mine")
+    (runs / "2023-11-05").symlink_to(shutil.copytree(runs / "2024-01-06", tmp_path / "archive"))
+    users = {folder.name: files_in(folder) for folder in runs.glob("2023-*")}
     assert (first["warm_start"], second["warm_start"]) == (None, first["fingerprint"])
     published = files_in(store)
     assert night(7) == second
@@ -53,12 +59,12 @@ def test_bad_nights_keep_the_live_model_and_the_next_one_recovers(tmp_path, monk
         night(8, lambda export: export.filter(DAY < 8))
     with pytest.raises(GateError, match="not clearly above popularity"):
         night(9, shuffled)
-    assert files_in(store) == published
+    assert files_in(store) == published and len(list(runs.glob("2024-*"))) == 4
 
     assert night(10)["warm_start"] == second["fingerprint"]
     assert [Path(version["run"]).name for version in pointer(store)["history"]] == ["2024-01-10", "2024-01-07"]
-    spared = ["2023-12-30", "2024-01-06", "2024-01-07", "2024-01-09", "2024-01-10", "experiment"]
-    assert sorted(folder.name for folder in runs.iterdir()) == spared
+    assert sorted(folder.name for folder in runs.glob("2024-*")) == ["2024-01-07", "2024-01-09", "2024-01-10"]
+    assert {folder.name: files_in(folder) for folder in runs.glob("2023-*")} == users
     dropped = json.loads((runs / "2024-01-10" / "prepared" / "manifest.json").read_text())["dropped"]
     assert dropped == {"come before 2024-01-06 (data.window_days)": len(LOG.filter(DAY < 6))}
 

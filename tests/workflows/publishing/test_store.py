@@ -210,3 +210,14 @@ def test_wrong_folders_and_settings_are_named(runs, quick_cli, tmp_path):
     ):
         assert message in quick_cli(*command, status=2).stderr
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["mine.csv", "final/mine.csv"])
+def test_a_version_that_holds_a_users_file_is_not_pruned(planted_run, tmp_path, name):
+    def add():
+        return Store.open(Location.parse(tmp_path)).add(Snapshot.of(Location.parse(planted_run)), keep=2)
+
+    first, second = add(), add()
+    (tmp_path / first.path / name).write_text("mine")
+    add(), add()
+    assert (tmp_path / first.path / name).exists() and not (tmp_path / second.path).exists()
