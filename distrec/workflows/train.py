@@ -10,9 +10,9 @@ from distrec.models.learned import LearnedModel
 from distrec.models.registry import BASELINES
 from distrec.models.user_model import UserModel
 from distrec.recommend.bundle import KIND, Bundle, bundle_manifest
-from distrec.runtime.artifacts import Artifact, Manifest, fingerprint
+from distrec.runtime.artifacts import Artifact, Manifest, fingerprint, remove_if_ours
 from distrec.runtime.errors import InputError
-from distrec.runtime.run_layout import CHECKPOINTS, EVALUATED, FINAL, LISTS
+from distrec.runtime.run_layout import CHECKPOINTS, EVALUATED, FINAL, LISTS, RAY_TRAIN_FILES
 from distrec.runtime.settings import fingerprinted
 from distrec.training.baselines import fit_on_train_slice, fit_on_whole_log
 from distrec.training.checkpoint_store import CheckpointStore
@@ -74,7 +74,7 @@ def train(run: Run, prepared: Prepared, launch: Launch = on_ray, final: bool = T
         run.console.say(f"Already trained: {run.folder / last}", style="bold")
         return
     # They must not pass for this model's.
-    outdated = own_reports(run.folder) + [run.folder / FINAL] * (not final and not finished[FINAL])
+    outdated = own_reports(run.folder)
     artifacts = {phase: artifacts[phase] for phase in (EVALUATED, last)}
     if plan.model.name in BASELINES:
         _note_idle_catalog(run, plan.model.name, catalog := plan.catalog())
@@ -83,6 +83,8 @@ def train(run: Run, prepared: Prepared, launch: Launch = on_ray, final: bool = T
         launch(run, plan.job(launch, artifacts))
     for each in outdated:
         each.remove()
+    if not final and not finished[FINAL]:
+        remove_if_ours(run.folder / FINAL)
     _remove_other_checkpoints(run, plan.fingerprint)
     manifest = bundle_manifest(run.folder / last)
     if manifest["best_epoch"]:
@@ -153,4 +155,4 @@ def _remove_other_checkpoints(run: Run, identity: str) -> None:
     others = [info.base_name for info in (run.folder / CHECKPOINTS).children() if info.base_name != identity]
     for name in others:
         if (store := CheckpointStore(run.folder / CHECKPOINTS, name)).is_ours:
-            store.folder.remove()
+            remove_if_ours(store.folder, [RAY_TRAIN_FILES])

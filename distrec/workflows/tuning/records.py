@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 import tomli_w
 
-from distrec.runtime.artifacts import FORMAT_VERSION, sealed, unsealed
+from distrec.runtime.artifacts import FORMAT_VERSION, remove_if_ours, sealed, unsealed
 from distrec.runtime.errors import InputError, without_credentials
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import BEST, TRIALS, TUNING
@@ -66,7 +66,7 @@ class Records:
             table.write_parquet(sink)
         for trial in ended:
             if trial.number and trial is not best:
-                self.model_of(trial).remove()
+                remove_if_ours(self.model_of(trial))
 
     def model_of(self, trial: Trial) -> Location:
         return self.folder / f"{TRIAL_PREFIX}{trial.number}"
