@@ -15,7 +15,12 @@ spec:
       containers:
         - name: serve
           image: distrec:cpu
-          command: [python, -m, distrec, serve, "s3://shop/store", --host, "0.0.0.0", --port, "8000"]
+          # With two replicas on the port, one answers while the other is replaced.
+          command: [python, -m, distrec, serve, "s3://shop/store", --host, "0.0.0.0", --port, "8000", --workers, "2"]
+          env:
+            - name: DISTREC_TOKEN
+              valueFrom:
+                secretKeyRef: {name: distrec-serve, key: token}
           envFrom:
             - secretRef: {name: distrec-storage, optional: true}
           ports:

@@ -25,6 +25,8 @@ def show_list(
     listed = recommender.recommend([items], k, users=None if user is None else [user], list=kind).drop(QUERY)
     if (names := recommender._names(listed[ITEM])).count():
         listed = listed.insert_column(2, names.fill_null(""))
+    if bars := recommender._published.bars:
+        console.say(f"Under the rules that it was published with: {'; '.join(bars)}.")
     if unknown := recommender._unknown(items):
         console.say(f"Unknown to the model, and skipped: {', '.join(unknown)}")
     if user is not None and not recommender._knows_user(user):

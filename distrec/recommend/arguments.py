@@ -62,11 +62,14 @@ def as_filter(
     if not is_frame(ids):
         return None if ids is None else IdTable.of(pl.Series(as_text(ids, name), dtype=pl.String))
     notes, tables = list[str](), {role: [frame_table(each)] for role, each in described.items() if is_frame(each)}
-    found = read_id_table(ids, settings, Path(), notes, tables)
+    found = read_id_table(ids, name, settings, Path(), notes, tables)
     if found.key == USER and USER not in lists:
         raise InputError("A table with a user column binds known customers' lists. Give users too.")
     if found.key == QUERY and not found.binds(lists).any():
-        notes.append(f"No query of the {name} table is one of this call's, such as {lists[QUERY].first()!r}.")
+        raise InputError(
+            f"No query of the {name} table is one of this call's, such as {lists[QUERY].first()!r}, so its rows would "
+            "bind nothing. Key it as the result's query column is, or by user."
+        )
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return found

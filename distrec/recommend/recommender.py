@@ -27,6 +27,7 @@ from distrec.recommend.eligible import Eligible
 from distrec.recommend.lists import NO_HISTORIES, contexts_of, lists_for, requests_for
 from distrec.recommend.pairs import pair_scores
 from distrec.recommend.pipeline import Pipeline
+from distrec.recommend.rules.lasting import published_rules
 from distrec.recommend.rules.pipeline import RuledPipeline
 from distrec.recommend.rules.rules import Rules
 from distrec.runtime.caller import library_call
@@ -48,9 +49,11 @@ class Recommender:
 
     def __init__(self, bundle: Bundle, log_settings: LogSettings | None = None, origin: Origin | None = None) -> None:
         self._bundle, self._log_settings, self._origin = bundle, log_settings or LogSettings(), origin
+        self._published = published_rules(origin.manifest.folder.parent) if origin else Rules()
 
     def __repr__(self) -> str:
-        return f"<distrec.Recommender: {self._bundle.name}, {len(self._bundle.vocabulary):,} items>"
+        facts = [self._bundle.name, f"{len(self._bundle.vocabulary):,} items", *self._published.bars]
+        return f"<distrec.Recommender: {', '.join(facts)}>"
 
     def _repr_html_(self) -> str:
         return model_card(self._bundle, self._origin.manifest.content if self._origin else {})
@@ -113,7 +116,9 @@ class Recommender:
         ranker = (
             self._ranker
             if not rules and novelty == 0
-            else RuledPipeline.online(self._bundle, rules.for_items_of(self._bundle), novelty=novelty)
+            else RuledPipeline.online(
+                self._bundle, rules.beside(self._published).for_items_of(self._bundle), novelty=novelty
+            )
         )
         return lists_for(ranker, frame, requests, k, kind)
 
@@ -257,7 +262,7 @@ class Recommender:
 
     @cached_property
     def _ranker(self) -> RuledPipeline:
-        return RuledPipeline.online(self._bundle, Rules().for_items_of(self._bundle))
+        return RuledPipeline.online(self._bundle, self._published.for_items_of(self._bundle))
 
     @cached_property
     def _pair_ranker(self) -> Pipeline:

@@ -10,10 +10,24 @@ VECTORS = "vectors"
 CHECKPOINTS = "checkpoints"
 TENSORBOARD = "tensorboard"
 LISTS = "lists"
+RULES = "lasting-rules"  # that the lists were scored under
 METRICS = "metrics.json"
 REPORT = "report.html"
 RAY_LOG = "ray.log"
-RUN_ENTRIES = (PREPARED, CATALOG, VECTORS, CHECKPOINTS, TENSORBOARD, EVALUATED, FINAL, LISTS, METRICS, REPORT, RAY_LOG)
+RUN_ENTRIES = (
+    PREPARED,
+    CATALOG,
+    VECTORS,
+    CHECKPOINTS,
+    TENSORBOARD,
+    EVALUATED,
+    FINAL,
+    LISTS,
+    RULES,
+    METRICS,
+    REPORT,
+    RAY_LOG,
+)
 
 # Patterns for what Ray and TensorBoard's writer leave in a run, which no manifest can name.
 RAY_TRAIN_FILES = r"(\.validate_storage_marker|checkpoint_manager_snapshot\.json)"

@@ -12,10 +12,11 @@ from distrec.evaluation.gate import Check
 from distrec.evaluation.measures import Figure
 from distrec.evaluation.verdict import FEWEST_GROUPS, judged_task
 from distrec.recommend.bundle import bundle_manifest
+from distrec.recommend.rules.lasting import published_rules
 from distrec.runtime.console import Console
 from distrec.runtime.errors import GateError, InputError
 from distrec.runtime.location import Location
-from distrec.runtime.run_layout import EVALUATED, FINAL, LISTS, METRICS, PREPARED
+from distrec.runtime.run_layout import EVALUATED, FINAL, LISTS, METRICS, PREPARED, RULES
 from distrec.runtime.store import Snapshot, Store, saying_what_is_live
 from distrec.workflows.config import Config
 from distrec.workflows.evaluate import current_results
@@ -60,9 +61,11 @@ def publish(run: Run, store: Store, *, needs_new_rows: bool = False) -> None:
         except OSError as error:
             say(f"Warning: older versions could not be removed: {error}")
         return
-    store.add(ours, run.config.publish.keep)
+    version = store.add(ours, run.config.publish.keep)
     what = "model and lists are" if LISTS in ours.artifacts else "run has no lists. Its model is"
     say(f"  The {what} live.", style="bold")
+    if bars := published_rules(store.folder_of(version)).bars:
+        say(f"  All that it answers is under these rules: {'; '.join(bars)}.")
 
 
 def _gate(run: Run, ours: Snapshot, store: Store, needs_new_rows: bool) -> None:
@@ -94,6 +97,12 @@ def _candidate(run: Run) -> Snapshot:
     if LISTS in snapshot.artifacts and snapshot.artifacts[LISTS]["model"] != evaluated.fingerprint:
         raise InputError(
             f"{run.folder / LISTS} holds another model's lists. Run `distrec score RUN --out RUN/{LISTS} --overwrite`."
+        )
+    lists, rules = snapshot.artifacts.get(LISTS), snapshot.artifacts.get(RULES)
+    if lists and lists.content.get("lasting_rules") and not (rules and rules.fingerprint == lists.fingerprint):
+        raise InputError(
+            f"{run.folder / RULES} lacks the rules that the lists were scored under, which a version must keep. "
+            f"Run `distrec score RUN --out RUN/{LISTS}` with them again."
         )
     return snapshot
 

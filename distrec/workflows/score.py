@@ -4,22 +4,27 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
+import polars as pl
+
 from distrec.data.prepared import Prepared
 from distrec.data.query import ITEM_LIST_KINDS
 from distrec.data.query_files import queries_in, single_items, write_queries
+from distrec.data.reading.id_tables import KEY
 from distrec.data.schema import USER
-from distrec.data.vocabulary import Vocabulary
+from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.recommend.bundle import Bundle, bundle_manifest
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.new_items import with_vectors
 from distrec.recommend.reranker import check_novelty
-from distrec.recommend.rules.rules import NEEDS_FEATURES
+from distrec.recommend.rules.lasting import lasting, published_rules, write_rules
+from distrec.recommend.rules.rules import NEEDS_FEATURES, Rules
 from distrec.retrieval.tuning import Tuning
-from distrec.runtime.artifacts import Artifact, Draft, fingerprint
+from distrec.runtime.artifacts import Artifact, Draft, fingerprint, remove_if_ours
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
-from distrec.runtime.run_layout import FINAL
+from distrec.runtime.run_layout import FINAL, LISTS, RULES
 from distrec.runtime.settings import fingerprinted
+from distrec.runtime.store.version import is_version
 from distrec.serving.batch.inputs import ScoreInputs
 from distrec.serving.batch.parts import parts_of
 from distrec.serving.batch.scorer import Scorer, ScoringJob, part_name
@@ -40,6 +45,9 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
     settings, bundle = run.config.score, bundle_manifest(run.folder / FINAL, run.config.classes)
     log_settings = run.config.log_like(bundle["log_settings"])
     inputs = ScoreInputs.open(settings, log_settings, run.config.vectors.file, run.scratch)
+    if published := published_rules(run.folder):
+        inputs.notes.append(f"Under the rules that it was published with: {'; '.join(published.bars)}.")
+        inputs = replace(inputs, rules=inputs.rules.beside(published))
     for note in inputs.notes:
         run.console.say(note)
     check_novelty(settings.novelty, bundle["model"])
@@ -51,6 +59,9 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
         loaded = with_newer_catalog(run, loaded, log_settings)
     vocabulary = loaded.vocabulary
     rules, per = inputs.rules.for_items_of(loaded), _per(settings, inputs, bundle["has_users"])
+    if per == "user":
+        _require_bound_users(inputs.rules, loaded)
+    kept = lasting(inputs.rules, per, loaded.table if newer else None)
     eligible = rules.eligible
     eligible.list_length(settings.k)
     if per == "item" and settings.list == "together":
@@ -59,9 +70,12 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
         settings = replace(settings, keep_seen=settings.kind == "next", list=None)
     choices = fingerprinted(replace(settings, queries=None, allow=None, deny=None, users=None)) | {"per": per}
     artifact = Artifact(
-        out, KIND, fingerprint(bundle.fingerprint, inputs.fingerprint(), choices, *[newer] * bool(newer))
+        out,
+        KIND,
+        fingerprint(bundle.fingerprint, inputs.fingerprint(), choices, *[newer] * bool(newer), *published.bars),
     )
     if artifact.finished(run.overwrite):
+        _keep_rules(run, kept, artifact)
         run.console.say(f"Already scored: {out}", style="bold")
         return
     is_mapped = bundle.folder.is_local and not newer and len(vocabulary) == bundle["items"]
@@ -83,6 +97,8 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
             list=shipped_list(settings, per, knows_users),
             model=bundle.fingerprint,
             settings=choices,
+            lasting_rules=kept.bars,
+            eligible_items=len(eligible.codes),
             counts=counts,
             index=index,
             rules={
@@ -95,7 +111,30 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
             },
             retrieval=shares,
         )
+    _keep_rules(run, kept, artifact)
     _summarise(run, tally, eligible, out)
+
+
+def _keep_rules(run: Run, rules: Rules, lists: Artifact) -> None:
+    """Beside the run's own lists, for `publish` to take along."""
+    if str(lists.folder) != str(run.folder / LISTS) or is_version(run.folder):
+        return
+    if rules:
+        write_rules(rules, run.folder, lists.fingerprint)
+    else:
+        remove_if_ours(run.folder / RULES)
+
+
+def _require_bound_users(rules: Rules, bundle: Bundle) -> None:
+    """A table that names none of the customers knows them by other ids, and would bind nobody."""
+    for table in (each for each in (rules.allow, rules.deny) if each and each.key and bundle.customers):
+        assert bundle.customers
+        users = pl.concat([owners[USER] for owners in table.owners if USER in owners] or [table.rows[KEY].drop_nulls()])
+        if (bundle.customers.find(users.unique())[1] == UNKNOWN).all():
+            raise InputError(
+                f"{table.source} binds no list: its users, such as {users[0]!r}, are none of the log's, such as "
+                f"{bundle.customers.any_user()!r}. Write their ids as the log does."
+            )
 
 
 def check_before_training(run: Run, inputs: ScoreInputs, prepared: Prepared, out: Location) -> None:
@@ -193,7 +232,10 @@ def _summarise(run: Run, counts: Counter[str], eligible: Eligible, out: Location
         ("new_items", "new items joined the catalog"),
         ("unknown_items", "items in the queries are unknown to the model, and were skipped"),
         ("unknown_users", "queries have an unknown user, and got anonymous lists"),
-        ("unbound allow", "lists have no rows of their own in the allow table, so only its rows with no key bind them"),
+        (
+            "unbound allow",
+            "lists have no rows of their own in the allow table, and got only its items with no key",
+        ),
         ("popular", "queries have no known item, and got the popular items"),
         ("unknown_filter_ids", f"ids in the allow and deny lists are unknown to the model, such as {examples}"),
     ):

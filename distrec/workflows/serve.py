@@ -14,22 +14,24 @@ from distrec.runtime.cluster import Cluster
 from distrec.runtime.console import Console
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
+from distrec.serving.server.access import Token
 from distrec.serving.server.live import LiveModel, ServingJob
 from distrec.serving.server.responder import Json
 from distrec.workflows.config import Config
 
-_REPORT_SECONDS = 5
+_REPORT_SECONDS = 1
 
 
 def serve(source: Location, host: str, port: int, config: Config, console: Console) -> None:
     """Returns when it is interrupted, which is how a server is meant to end."""
     if not all(map(find_spec, ("fastapi", "uvicorn"))):
         raise InputError('Serving needs Ray Serve. Run `pip install ".[serve]"` in the project.')
+    token = Token.for_host(host)
     log_file = Path(tempfile.gettempdir(), f"distrec-serve-{os.getpid()}.log")  # a store may be read-only
     with Cluster(config.cluster, log_file) as cluster:
         if not cluster.is_named:
             _require_free(host, port)
-        job = _job(source, config, console)
+        job = replace(_job(source, config, console), token=token)
         vector_bytes = LiveModel(job).vector_bytes  # a model or a filter that cannot work is refused before Ray starts
         console.say(f"Starting Ray Serve, whose output goes to {log_file}. Ctrl-C stops it.")
         workers = cluster.workers(gpu_bytes=2 * vector_bytes, all_cores=False)  # two models meet during a change
@@ -66,13 +68,17 @@ def _require_free(host: str, port: int) -> None:
         raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port.") from None
 
 
-def _report_changes(health: Callable[[], Json], console: Console) -> None:
+def _report_changes(health: Callable[[], Json | None], console: Console) -> None:
     said = None
     while True:
-        now = health()
-        news = f"  Serving {now['run']} (model {now['model']})."
-        if now["problem"]:
-            news += f" It stays as it is, because what is new cannot be loaded: {now['problem']}"
-        if news != said:
+        if (now := health()) != {} and (news := _news(now)) != said:
             console.say(said := news)
         time.sleep(_REPORT_SECONDS)
+
+
+def _news(health: Json | None) -> str:
+    if health is None:
+        return "  A replica has died, and is being replaced."
+    rules = f", under these rules: {'; '.join(health['rules'])}" * bool(health["rules"])
+    problem = f" It stays as it is, because what is new cannot be loaded: {health['problem']}"
+    return f"  Serving {health['run']} (model {health['model']}){rules}.{problem * bool(health['problem'])}"

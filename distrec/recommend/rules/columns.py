@@ -7,6 +7,7 @@ import polars as pl
 
 from distrec.data.ragged import Floats, Ints, Mask
 from distrec.data.reading.formats.headers import fold
+from distrec.recommend.rules.comparisons import with_comparisons
 from distrec.runtime.errors import InputError, did_you_mean
 
 _LONGEST_EXPRESSION = 10_000
@@ -25,12 +26,16 @@ def where_mask(table: pl.DataFrame, where: str) -> Mask:
     if barred := _BARRED.search(_QUOTED.sub("''", where)):
         raise InputError(f"--where cannot hold {barred[0]!r}. Write one condition on the catalog's own columns.")
     try:
-        expression = pl.sql_expr(where)
+        pl.sql_expr(where)  # so that a fault of syntax is told in the user's own words
+        sql, compared = with_comparisons(where, lambda name: _column(table, name, "--where"))
+        expression, made = pl.sql_expr(sql), {each.name: each for each in compared}
         if expression.meta.ne(expression.meta.undo_aliases()):  # SQL takes a stray last word for a name
             raise InputError(f"--where {where[:200]!r} ends in a stray word. Is an AND or an OR missing before it?")
-        names = {name: _column(table, name, "--where") for name in expression.meta.root_names()}
+        names = made | {
+            name: _column(table, name, "--where") for name in expression.meta.root_names() if name not in made
+        }
         if any(values.dtype.is_temporal() for values in names.values()):  # which Polars will not compare with text
-            expression = pl.sql_expr(_DAY.sub(r"DATE \1", where))
+            expression = pl.sql_expr(_DAY.sub(r"DATE \1", sql))
         result = table.with_columns(values.alias(name) for name, values in names.items()).select(expression)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]

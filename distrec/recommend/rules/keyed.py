@@ -21,25 +21,22 @@ class KeyedRule:
 
     name: str  # allow or deny, or where
     sets: Ragged  # each in rising order
-    for_bound: Mask  # [items]: what an allow table's rows with no key add to each set
-    for_unbound: Mask  # [items]: what it leaves to the other lists
+    shared: Mask  # [items]: what an allow table's rows with no key add to each set, and all that other lists may have
     table: IdTable | None = None  # with a row for each of the sets
 
     @classmethod
-    def of(cls, name: str, table: IdTable, vocabulary: Vocabulary, by_default: Mask) -> Self:
+    def of(cls, name: str, table: IdTable, vocabulary: Vocabulary) -> Self:
         keyed, shared = table.rows.drop_nulls(KEY), table.rows.filter(pl.col(KEY).is_null())[ITEM].drop_nulls()
         keys = keyed[KEY].unique().sort()
         rows, codes = keys.search_sorted(keyed[KEY]).to_numpy().astype(np.int64), codes_of(vocabulary, keyed[ITEM])
         pairs = np.unique(((rows << 32) + codes)[codes != UNKNOWN])
         sets = Ragged.from_lengths(pairs & 0xFFFFFFFF, np.bincount(pairs >> 32, minlength=len(keys)))
-        for_bound = np.isin(np.arange(len(vocabulary)), codes_of(vocabulary, shared))
-        return cls(
-            name, sets, for_bound, for_bound if len(shared) else by_default, replace(table, rows=keys.to_frame())
-        )
+        is_shared = np.isin(np.arange(len(vocabulary)), codes_of(vocabulary, shared))
+        return cls(name, sets, is_shared, replace(table, rows=keys.to_frame()))
 
     @classmethod
     def for_all(cls, name: str, mask: Mask) -> Self:
-        return cls(name, Ragged.empty(1), mask, mask)
+        return cls(name, Ragged.empty(1), mask)
 
     @property
     def key(self) -> str | None:
@@ -56,12 +53,12 @@ class KeyedRule:
         is_named = self._pairs[np.searchsorted(self._pairs, wanted)] == wanted
         if self.name == "deny":
             return ~is_named
-        return is_named | np.where(bindings[:, None] == UNKNOWN, self.for_unbound[items], self.for_bound[items])
+        return is_named | self.shared[items]
 
     def sizes(self, bindings: Ints) -> Ints:
         """How many items it names for each list."""
         own = np.where(bindings == UNKNOWN, 0, self.sets.lengths[bindings])
-        return own if self.name == "deny" else own + self._shared.lengths[(bindings == UNKNOWN).astype(int)]
+        return own if self.name == "deny" else own + len(self._shared.values)
 
     def applied_to(self, requests: QueryBatch, bindings: Ints) -> QueryBatch:
         """As the requests' own filters, which no search can fall short of."""
@@ -70,9 +67,7 @@ class KeyedRule:
             return requests.barring(own)
         among = requests.among
         if among is None:
-            return replace(
-                requests, among=own.followed_by(self._shared.take((bindings == UNKNOWN).astype(int))).distinct()
-            )
+            return replace(requests, among=own.followed_by(self._shared.take(np.zeros_like(bindings))).distinct())
         return replace(requests, among=among.keep(self.passes(bindings[among.rows], among.values[:, None])[:, 0]))
 
     @cached_property
@@ -86,4 +81,4 @@ class KeyedRule:
 
     @cached_property
     def _shared(self) -> Ragged:
-        return Ragged.from_lists([self.for_bound.nonzero()[0].tolist(), self.for_unbound.nonzero()[0].tolist()])
+        return Ragged.from_lists([self.shared.nonzero()[0].tolist()])

@@ -61,7 +61,11 @@ class RuledPipeline:
         mask, permitted = np.isin(np.arange(len(self.bundle.listable)), codes), self.rules.eligible.permitted
         if not (mask := mask if permitted is None else mask & permitted).any():
             return self
-        return self.of(self.bundle, self._naming(Eligible(mask.nonzero()[0], (), mask)), novelty=self.ranker.novelty)
+        return self.of(
+            self.bundle,
+            replace(self.rules, eligible=Eligible(mask.nonzero()[0], (), mask)),
+            novelty=self.ranker.novelty,
+        )
 
     def bound(self, requests: QueryBatch, lists: pl.DataFrame) -> QueryBatch:
         """`lists` has what is known of each: its query, its user, and any columns such as its store."""
@@ -107,16 +111,18 @@ class RuledPipeline:
         codes = codes if self.rules.eligible.permitted is None else codes[self.rules.eligible.permitted[codes]]
         if not (self.rules.new_slots and len(codes)):
             return None
-        rules = replace(self._naming(Eligible(codes)), new_slots=0)
+        rules = replace(self.rules, eligible=Eligible(codes), new_slots=0)
         return self.of(replace(self.bundle, customer_ranker=None, cart_stage=None), rules, novelty=0)
 
-    def _naming(self, eligible: Eligible) -> ItemRules:
-        """For items that may have no events. A table with keyed rows alone then binds only those rows' lists."""
-        keyed = tuple(
-            replace(each, for_unbound=~each.for_bound) if each.table and not each.for_bound.any() else each
-            for each in self.rules.keyed
-        )
-        return replace(self.rules, eligible=eligible, keyed=keyed)
+    def sift(self, items: Ints, described: pl.DataFrame) -> Ints:
+        """The places in one finished list whose items keep to the rules. `described` is as for `bound`."""
+        is_permitted = items != UNKNOWN
+        if self.rules.eligible.permitted is not None:
+            is_permitted &= self.rules.eligible.permitted[items]
+        request = self.bound(QueryBatch.of(Ragged.empty(1)), described)
+        listed = np.where(is_permitted, items, MISSING)[None]
+        places = self._kept(listed, request, listed[:, :0], len(items), Counter())[0]
+        return places[places != MISSING]
 
     def _sifted(
         self, requests: QueryBatch, k: int, kind: Kind | None, recent: int, ahead: Ints, tally: Counter[str]

@@ -48,6 +48,7 @@ class Rules:
     boost: str | None = None
     boost_strength: float = 1.0
     new_slots: int = 0
+    kept: tuple[tuple[str, IdTable], ...] = field(default=(), repr=False)  # a published version's allow and deny tables
 
     def __post_init__(self) -> None:
         def is_count(value: object, least: int) -> bool:
@@ -68,7 +69,29 @@ class Rules:
             raise InputError("where and boost must be text: a condition in SQL, and a column's name.")
 
     def __bool__(self) -> bool:
-        return bool(self.allow or self.deny or self.reads_catalog or self.new_slots)
+        return bool(self.tables or self.reads_catalog or self.new_slots)
+
+    @property
+    def tables(self) -> list[tuple[str, IdTable]]:
+        return [(name, table) for name, table in (("allow", self.allow), ("deny", self.deny), *self.kept) if table]
+
+    @property
+    def bars(self) -> list[str]:
+        """The rules that keep items out, in words."""
+        tables = [
+            f"{name} {table.source or 'a table'}" + f" by {table.key}" * bool(table.key) for name, table in self.tables
+        ]
+        caps = [f"max-per {name}={most}" for name, most in self.max_per.items()]
+        return [*tables, *[f"where {self.where}"] * bool(self.where), *caps]
+
+    def beside(self, published: "Rules") -> "Rules":
+        """Both hold, except that a file which is given again takes the place of its published copy."""
+        given = {(name, table.source) for name, table in self.tables if table.source}
+        kept = tuple((name, table) for name, table in published.tables if (name, table.source) not in given)
+        is_both = self.where and published.where and self.where != published.where
+        where = f"({self.where}) AND ({published.where})" if is_both else self.where or published.where
+        caps = {name: min(most, self.max_per.get(name, most)) for name, most in published.max_per.items()}
+        return replace(self, where=where, max_per={**self.max_per, **caps}, kept=self.kept + kept)
 
     @property
     def reads_catalog(self) -> bool:
@@ -101,12 +124,14 @@ class Rules:
         if self.new_slots and not bundle.item_encoder:
             raise InputError(NEEDS_FEATURES)
         by_default = np.arange(len(vocabulary)) < len(vocabulary) - bundle.new_items
-        tables = {name: table for name, table in (("allow", self.allow), ("deny", self.deny)) if table}
-        keyed = {name: KeyedRule.of(name, table, vocabulary, by_default) for name, table in tables.items() if table.key}
-        allow, deny = (self.allow.rows[ITEM] if self.allow else None), (self.deny.for_all if self.deny else None)
-        if "allow" in keyed and self.allow and self.allow.for_all.is_empty():  # other lists are as with no table
-            allow = pl.concat([self.allow.rows[ITEM], vocabulary.ids.filter(by_default).cast(pl.String)])
+        keyed = tuple(KeyedRule.of(name, table, vocabulary) for name, table in self.tables if table.key)
+        allowing, denying = ([table for name, table in self.tables if name == rule] for rule in ("allow", "deny"))
+        allow = allowing[0].rows[ITEM] if allowing else None
+        deny = pl.concat([table.for_all for table in denying]) if denying else None
         eligible = Eligible.among(vocabulary, allow, deny, bundle.new_items)
+        for table in allowing[1:]:
+            is_allowed = np.isin(np.arange(len(vocabulary)), codes_of(vocabulary, table.rows[ITEM]))
+            eligible = eligible.within(is_allowed, vocabulary).only(is_allowed)
         eligible = eligible.within(np.arange(len(vocabulary)) < len(bundle.vocabulary), vocabulary)
         removed = (
             {"allow": int((by_default & ~np.isin(np.arange(len(vocabulary)), codes_of(vocabulary, allow))).sum())}
@@ -115,8 +140,8 @@ class Rules:
         )
         if deny is not None:
             removed["deny"] = len(np.setdiff1d(codes_of(vocabulary, deny), [-1]))
-        if "deny" in keyed and self.deny:
-            unknown = self.deny.rows.drop_nulls(KEY)[ITEM].drop_nulls().unique(maintain_order=True)
+        for table in (each for each in denying if each.key):
+            unknown = table.rows.drop_nulls(KEY)[ITEM].drop_nulls().unique(maintain_order=True)
             eligible = replace(
                 eligible, unknown_ids=(*eligible.unknown_ids, *unknown.filter(codes_of(vocabulary, unknown) < 0))
             )
@@ -124,7 +149,7 @@ class Rules:
             removed["where"] = int((~mask[eligible.codes]).sum())
             self.require_some(mask[eligible.codes])
             eligible = eligible.only(mask)
-        return ItemRules(eligible, tuple(keyed.values()), caps, boosts, int(self.new_slots), removed)
+        return ItemRules(eligible, keyed, caps, boosts, int(self.new_slots), removed)
 
     def added_to(self, rules: ItemRules, bundle: Bundle) -> ItemRules:
         """For one request's own `where`, `max_per` and `boost`. The eligible items stay, and so does their search."""

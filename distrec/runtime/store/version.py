@@ -10,7 +10,7 @@ from typing import Self
 from distrec.runtime.artifacts import MANIFEST, Manifest, fingerprint, remove_if_ours, sealed, unsealed
 from distrec.runtime.errors import DamagedFileError, InputError, LaterVersionError
 from distrec.runtime.location import Location
-from distrec.runtime.run_layout import CATALOG, EVALUATED, FINAL, LISTS, METRICS, PREPARED, REPORT, VECTORS
+from distrec.runtime.run_layout import CATALOG, EVALUATED, FINAL, LISTS, METRICS, PREPARED, REPORT, RULES, VECTORS
 
 VERSIONS = "versions"
 NAME = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
@@ -22,6 +22,7 @@ _KIND_OF_STAGE = {
     EVALUATED: "model",
     FINAL: "model",
     LISTS: "lists",
+    RULES: RULES,
 }
 
 
@@ -107,6 +108,10 @@ class Version:
             return f"{error.file.removeprefix(f'{folder}/')} is missing or damaged"
         except InputError:
             return "a manifest is not its own"
+
+
+def is_version(folder: Location) -> bool:
+    return folder.parent.name == VERSIONS and NAME.fullmatch(folder.name) is not None
 
 
 def remove_version(folder: Location) -> None:

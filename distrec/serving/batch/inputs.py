@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from distrec.data.reading.id_tables import IdTable, read_id_table, tables_in
+from distrec.data.reading.id_tables import KEY, IdTable, read_id_table, tables_in
 from distrec.data.reading.log import Log, LogSettings, open_queries
 from distrec.data.schema import QUERY, USER
 from distrec.data.vectors import SuppliedVectors
@@ -38,14 +38,19 @@ class ScoreInputs:
         described = {QUERY: settings.queries, USER: settings.users} if settings.allow or settings.deny else {}
         lists, notes = {role: tables_in(file, log, scratch) for role, file in described.items() if file}, list[str]()
         allow, deny = (
-            read_id_table(file, log, scratch, notes, lists, further_keys) if file else None
-            for file in (settings.allow, settings.deny)
+            read_id_table(file, rule, log, scratch, notes, lists, further_keys) if file else None
+            for rule, file in (("allow", settings.allow), ("deny", settings.deny))
         )
         if allow and allow.rows.is_empty():
-            raise InputError(f"{settings.allow} is empty. List the items to allow, or leave out --allow to allow all.")
-        if deny and deny.rows.is_empty():
-            notes.append(f"Warning: {settings.deny} is empty, so no item is denied.")
-        if settings.users and not any(USER in owners for each in (allow, deny) if each for owners in each.owners):
+            raise InputError(f"{settings.allow} is empty, or has nothing in stock. To allow all, leave out --allow.")
+        for table in (each for each in (allow, deny) if each and each.owners):
+            if not any(table.binds(owners.drop(KEY)).any() for owners in table.owners):
+                raise InputError(
+                    f"No {table.key} of {table.source}, such as {table.rows[KEY].drop_nulls()[0]!r}, is one that "
+                    f"--users or --queries has, such as {table.owners[0][KEY][0]!r}. Write them alike."
+                )
+        is_bound = any(USER in owners for each in (allow, deny) if each for owners in each.owners)
+        if settings.users and not is_bound and not (deny and deny.rows.is_empty()):
             raise InputError(
                 f"{settings.users} binds no list. It needs a user column, and one that --allow or --deny has too."
             )
@@ -54,6 +59,7 @@ class ScoreInputs:
 
     def fingerprint(self) -> str:
         filters = [table and table.fingerprinted() for table in (self.rules.allow, self.rules.deny)]
+        filters += [[name, table.fingerprinted()] for name, table in self.rules.kept]
         return fingerprint([file and file.fingerprint() for file in (self.queries, self.vectors)], filters)
 
 

@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response
@@ -18,6 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from distrec.data.query import ITEM_LIST_KINDS
 from distrec.recommend.eligible import MAX_K
 from distrec.runtime.errors import InputError
+from distrec.serving.server.access import Token
 from distrec.serving.server.body import MAX_BODY_BYTES, Answer, ProductPage, PublishedList, Refusal, RequestBody
 from distrec.serving.server.live import LiveModel
 from distrec.serving.server.responder import Json
@@ -26,16 +28,21 @@ MOST_WAITING = 1024  # whole requests in one replica. Any more get 503 at once.
 # A request is open from its first byte. Were this a few batches, a few stalled bodies would keep all others out.
 MOST_OPEN = 10_000
 TIMEOUT_SECONDS = 30
+_OPEN = ("/health", "/-/healthz")
 _ROUTES = "There are POST /recommend, and GET /users/ID, /items/ID, /health, /metrics and /openapi.json."
 
 
-def build_app(model: LiveModel, answer: Callable[[RequestBody], Awaitable[Json | InputError]]) -> FastAPI:
+def build_app(
+    model: LiveModel, answer: Callable[[RequestBody], Awaitable[Json | InputError]], token: Token | None = None
+) -> FastAPI:
     """`answer` gathers requests into batches for the model."""
     refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Refusal}}
     app = FastAPI(
         title="distrec", version="1", docs_url=None, redoc_url=None, redirect_slashes=False, responses=refusals
     )
     metrics, waiting = _Metrics(model), 0
+    if token:
+        app.add_middleware(partial(_guarded, token=token))
     app.add_middleware(metrics.timing)
 
     async def answered(body: RequestBody) -> Json:
@@ -57,21 +64,24 @@ def build_app(model: LiveModel, answer: Callable[[RequestBody], Awaitable[Json |
     @app.post("/recommend", response_model=Answer, openapi_extra={"requestBody": schema})
     async def recommend(request: Request) -> Response:
         """The list for a cart, a customer, or both."""
+        _require_only(request)
         return JSONResponse(await answered(RequestBody.parse(await _body_of(request))))
 
     @app.get("/users/{user:path}", response_model=PublishedList)
-    async def published_list(user: str) -> Response:
-        """The customer's list as it was published."""
+    async def published_list(request: Request, user: str, store: str | None = None) -> Response:
+        """The customer's list as it was published, less what the server's rules keep out."""
+        _require_only(request, "store")
         try:
-            return JSONResponse(await asyncio.to_thread(model.published, user))
+            return JSONResponse(await asyncio.to_thread(model.published, user, store))
         except LookupError as error:
             raise HTTPException(404, str(error)) from None
 
     @app.get("/items/{item:path}", response_model=ProductPage)
     async def product_page(
-        item: str, k: Annotated[int | None, Query(ge=1, le=MAX_K)] = None, store: str | None = None
+        request: Request, item: str, k: Annotated[int | None, Query(ge=1, le=MAX_K)] = None, store: str | None = None
     ) -> Response:
         """An item's complements and substitutes, under the server's rules."""
+        _require_only(request, "k", "store")
         kinds = ITEM_LIST_KINDS[: 2 if model.vector_bytes else 1]
         found = await asyncio.gather(
             *(answered(RequestBody(items=[item], k=k, list=kind, store=store)) for kind in kinds)
@@ -106,6 +116,26 @@ def build_app(model: LiveModel, answer: Callable[[RequestBody], Awaitable[Json |
         return JSONResponse({"error": usual.get(error.detail, error.detail)}, error.status_code, error.headers)
 
     return app
+
+
+def _guarded(app: ASGIApp, token: Token) -> ASGIApp:
+    """In front of the router, so that no route, present or future, is open by oversight."""
+
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] in _OPEN or token.admits(dict(scope["headers"])):
+            return await app(scope, receive, send)
+        refusal = {"error": "Send the server's token, as the header Authorization: Bearer TOKEN."}
+        return await JSONResponse(refusal, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+
+    return guard
+
+
+def _require_only(request: Request, *known: str) -> None:
+    """A parameter that is passed over may be a rule that its caller counts on."""
+    for name in request.query_params:
+        if name not in known or len(request.query_params.getlist(name)) > 1:
+            takes = f"{' and '.join(known)}, once" if known else "its fields in the body"
+            raise InputError(f"Unknown or repeated parameter {name[:40]!r}. This route takes {takes}.")
 
 
 async def _body_of(request: Request) -> bytes:

@@ -9,6 +9,7 @@ from distrec.data.reading.log import LogSettings
 from distrec.data.reading.sources import find_files
 from distrec.models.user_model import UserModels
 from distrec.recommend.bundle import Bundle, BundleManifest, bundle_manifest
+from distrec.recommend.rules.lasting import published_rules
 from distrec.recommend.rules.rules import Rules
 from distrec.retrieval.search import Gpus
 from distrec.runtime.errors import InputError
@@ -17,6 +18,7 @@ from distrec.runtime.run_layout import FINAL
 from distrec.runtime.store import live_run
 from distrec.serving.batch.inputs import ScoreInputs
 from distrec.serving.batch.settings import ScoreSettings
+from distrec.serving.server.access import Token
 from distrec.serving.server.body import RequestBody
 from distrec.serving.server.published import PublishedLists
 from distrec.serving.server.responder import STORE, Json, Responder
@@ -29,6 +31,7 @@ class ServingJob:
     rules: Rules = field(default_factory=Rules)  # as the driver read them
     log: LogSettings = field(default_factory=LogSettings)
     classes: UserModels = ()
+    token: Token | None = None
 
     def live_bundle(self) -> BundleManifest:
         return bundle_manifest(live_run(self.source) / FINAL, self.classes)
@@ -67,24 +70,20 @@ class LiveModel:
         self._counts.update(requests=len(bodies), batches=1)
         return self._responder.answer(bodies)
 
-    def published(self, user: str) -> Json:
-        if not (lists := self._lists):
+    def published(self, user: str, store: str | None = None) -> Json:
+        responder, lists = self._responder, self._lists
+        if not lists:
             raise LookupError("The live run has no lists per user. POST /recommend with a user makes one.")
         if (rows := lists[user]) is None:
             raise LookupError(f"There is no list for the user {user[:60]!r}.")
-        return {
-            "items": rows.to_dicts(),
-            "list": lists.kind,
-            "run": lists.manifest.folder.parent.name,
-            "model": lists.manifest["model"],
-        }
+        return {"items": responder.sifted(rows, user, store), "list": lists.kind, **responder.identity}
 
     @property
     def vector_bytes(self) -> int:
         return self._responder.bundle.vector_bytes
 
     def health(self) -> Json:
-        return {**self._responder.identity, "problem": self.problem, **self._counts}
+        return {**self._responder.identity, "rules": self._responder.bars, "problem": self.problem, **self._counts}
 
     def refresh(self) -> None:
         problems = []
@@ -97,7 +96,8 @@ class LiveModel:
 
     def _follow_store(self) -> None:
         if (manifest := self._job.live_bundle()) != self._responder.manifest:
-            self._responder = self._respond_by(manifest, self._rules)
+            lists = PublishedLists.of_users(manifest)
+            self._responder, self._lists = self._respond_by(manifest, self._rules), lists
         self._lists = PublishedLists.of_users(manifest, self._lists)
 
     def _follow_rules(self) -> None:
@@ -106,9 +106,14 @@ class LiveModel:
         self._seen = now
         if now == before != self._read:
             rules, old = self._job.read_inputs().rules, self._responder
-            self._responder = Responder(old.manifest, old.bundle, self._job.settings, rules, self._gpus)
+            self._responder = Responder(
+                old.manifest, old.bundle, self._job.settings, rules.beside(self._kept), self._gpus
+            )
             self._rules, self._read = rules, now
 
     def _respond_by(self, manifest: BundleManifest, rules: Rules) -> Responder:
         bundle = Bundle.load(manifest).open_all()  # a store may prune this version while it still answers
-        return Responder(manifest, bundle, self._job.settings, rules, self._gpus)
+        kept = published_rules(manifest.folder.parent)
+        responder = Responder(manifest, bundle, self._job.settings, rules.beside(kept), self._gpus)
+        self._kept = kept
+        return responder

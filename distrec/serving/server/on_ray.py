@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 from fastapi import FastAPI
 from ray import serve
+from ray.exceptions import RayError
 
 from distrec.runtime.cluster import Workers
 from distrec.runtime.errors import ClusterError, InputError
@@ -32,7 +33,7 @@ class Endpoint:
         gpus, self._warning = workers.usable_gpus()
         self._model = LiveModel(job, gpus)
         self._watcher = asyncio.create_task(self._watch())
-        self._app = build_app(self._model, self._answer)
+        self._app = build_app(self._model, self._answer, job.token)
         if own_address:
             self._listener = Listener(self._app, *own_address)
 
@@ -63,8 +64,9 @@ class Endpoint:
 @contextmanager
 def serving(
     job: ServingJob, workers: Workers, host: str, port: int, by_proxy: bool, say: Callable[[str], None]
-) -> Iterator[Callable[[], Json]]:
-    """Answers requests until the block ends, and finishes those under way. The value asks a replica how it is.
+) -> Iterator[Callable[[], Json | None]]:
+    """Answers requests until the block ends, and finishes those under way. The value asks a replica how it is,
+    and gives None while any is being replaced, or nothing if no answer comes.
 
     Replicas listen themselves, unless Serve's proxies are to pass requests on to them from other nodes.
     """
@@ -76,6 +78,7 @@ def serving(
         ray_actor_options={"num_cpus": workers.threads, "num_gpus": workers.gpus},
         max_ongoing_requests=MOST_OPEN,
         max_queued_requests=MOST_WAITING,
+        health_check_period_s=_REFRESH_SECONDS,
         graceful_shutdown_wait_loop_s=0.2,
     )
     try:
@@ -90,16 +93,26 @@ def serving(
             raise ClusterError(f"Ray Serve did not start: {str(error).strip().splitlines()[-1]}") from error
         if warning := _ask(handle, "warning"):
             say(warning)
-        yield lambda: _ask(handle, "health")
+        yield lambda: _health(handle, workers.count)
     finally:
         serve.shutdown()
 
 
-def _ask(handle: Any, method: str) -> Any:
+def _health(handle: Any, replicas: int) -> Json | None:
+    (deployment,) = serve.status().applications["distrec"].deployments.values()
+    if deployment.replica_states.get("RUNNING", 0) < replicas:
+        return None
+    with suppress(RayError, TimeoutError):  # it has died, and Serve has yet to notice
+        return _ask(handle, "health", _REFRESH_SECONDS)
+    return {}
+
+
+def _ask(handle: Any, method: str, seconds: float | None = None) -> Any:
     """Routers are set to run in their caller's event loop, so the driver needs one."""
 
     async def answer() -> Any:
-        return await getattr(handle, method).remote()
+        async with asyncio.timeout(seconds):
+            return await getattr(handle, method).remote()
 
     return asyncio.run_coroutine_threadsafe(answer(), _drivers_loop()).result()
 

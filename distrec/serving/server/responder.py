@@ -18,7 +18,7 @@ from distrec.recommend.lists import with_customers
 from distrec.recommend.rules.pipeline import RuledPipeline
 from distrec.recommend.rules.rules import Rules
 from distrec.retrieval.search import Gpus
-from distrec.runtime.artifacts import Manifest
+from distrec.runtime.artifacts import Manifest, fingerprint
 from distrec.runtime.errors import InputError
 from distrec.serving.batch.settings import ScoreSettings
 from distrec.serving.server.body import RequestBody
@@ -33,7 +33,10 @@ class Responder:
 
     def __init__(self, manifest: Manifest, bundle: Bundle, settings: ScoreSettings, rules: Rules, gpus: Gpus) -> None:
         self.manifest, self.bundle, self._settings = manifest, bundle, settings
-        self.identity = {"run": manifest.folder.parent.name, "model": manifest.fingerprint}
+        # The manifest's fingerprint is of data and settings, from which other workers or machines get other weights.
+        checksums = {name: [entry["bytes"], entry.get("crc32")] for name, entry in manifest["files"].items()}
+        self.identity = {"run": manifest.folder.parent.name, "model": fingerprint(manifest.fingerprint, checksums)}
+        self.bars = rules.bars
         self._ranker = RuledPipeline.online(bundle, rules.for_items_of(bundle), gpus, settings.novelty, settings.index)
         self._under = lru_cache(_KEPT_RULES)(self._with_own_rules)
         items, user = bundle.vocabulary.ids.head(2).to_list(), bundle.customers.any_user() if bundle.customers else None
@@ -45,6 +48,9 @@ class Responder:
         """Requests with the same k, kind of list and rules are searched together."""
         groups, answers = defaultdict(list), dict[int, Json | InputError]()
         for row, body in enumerate(bodies):
+            if refusal := self._refusal_of(body.store):
+                answers[row] = refusal
+                continue
             rules = body.where, tuple(body.max_per.items()), body.boost, body.boost_strength, body.new_slots
             allows = None if body.allow is None else row if self._allows_new_items(body) else -1
             groups[body.k or self._settings.k, body.list or self._settings.kind, rules, allows].append(row)
@@ -56,6 +62,30 @@ class Responder:
             except InputError as error:
                 answers.update(dict.fromkeys(rows, error))
         return [answers[row] for row in range(len(bodies))]
+
+    def sifted(self, rows: pl.DataFrame, user: str, store: str | None) -> list[Json]:
+        """A published list, less what the rules now keep out."""
+        if store is not None and not any(rule.key == STORE for rule in self._ranker.rules.keyed):
+            raise InputError("No allow or deny table of this server has a store column. Leave out store.")
+        if refusal := self._refusal_of(store):
+            raise refusal
+        if self.bars:
+            described = pl.DataFrame([_as_text(USER, [user]), _as_text(STORE, [store])])
+            rows = rows[self._ranker.sift(self.bundle.vocabulary.encode(rows[ITEM]), described)]
+        return rows.with_columns(pl.int_range(1, pl.len() + 1).alias(RANK)).to_dicts()
+
+    def _refusal_of(self, store: str | int | None) -> InputError | None:
+        """A deny table need not name every store."""
+        given = _as_text(STORE, [store])
+        for rule in self._ranker.rules.keyed if store is not None else ():
+            if rule.table and rule.key == STORE and rule.bindings(given.to_frame())[0] == UNKNOWN:
+                try:
+                    rule.table.require_no_twin(given)
+                except InputError as error:
+                    return error
+                if rule.name == "allow":
+                    return InputError(f"The allow table has no rows for the store {given[0][:60]!r}.")
+        return None
 
     def _allows_new_items(self, body: RequestBody) -> bool:
         """The server's own search lacks them, so such a request is searched alone."""

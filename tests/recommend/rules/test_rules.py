@@ -69,7 +69,7 @@ def sifted(order, query, k, limit, caps, allow, deny):
     listed, counts = [], Counter()
     for each in order:
         row, keys = ROWS[each], [(name, ROWS[each][name]) for name in caps if ROWS[each][name] is not None]
-        is_allowed = each in allow.get(query, order) and each not in deny.get(query, [])
+        is_allowed = (not allow or each in allow.get(query, [])) and each not in deny.get(query, [])
         if (
             is_allowed
             and (limit is None or (row["price"] or 999) < limit)
@@ -194,6 +194,7 @@ def test_each_stores_stock_binds_its_own_customers_in_one_job(model, run, quick_
     said = quick_cli("score", run, "--out", tmp_path / "lists", "-k", 5, *rules, "--address", ray_address).stdout
     assert "90 lists have no rows of their own" in said
     lists = pl.read_parquet(tmp_path / "lists/*.parquet")
+    assert len(lists) == 150 * 5
     stocked = lists.join(users.filter(pl.col("store") != "s3"), left_on="query", right_on="user")
     assert len(stocked.join(stock, left_on=["store", "item"], right_on=["Store", "sku"])) == len(stocked) == 150 * 5
     expected = model.recommend(users=users, k=5, allow=stock, where="price > 10", max_per={"brand": 9})
@@ -238,16 +239,19 @@ def test_a_request_carries_its_store_and_its_rules_and_asks_for_reasons(model, s
     assert (len(listed), answer["known_store"], answer["known_user"]) == (5, True, True)
     assert all(set(entry["because"]) == set(CARTS[1]) and entry["reason"] for entry in answer["items"])
     Answer.model_validate(answer)
-    assert not client.post("/recommend", json={"items": [], "store": "nowhere"}).json()["known_store"]
-    assert len(client.post("/recommend", json={"items": CARTS[0], "allow": SOLD[7:9]}).json()["items"]) == 2
-    good, bad = live.answer([RequestBody(items=CARTS[0]), RequestBody(items=CARTS[0], where="prise < 1")])
+    assert client.post("/recommend", json={"items": [], "store": "nowhere"}).status_code == 400
+    assert client.post("/recommend", json={"items": CARTS[0]}).json()["items"] == []
+    assert (
+        len(client.post("/recommend", json={"items": CARTS[0], "allow": SOLD[7:10], "store": 1}).json()["items"]) == 2
+    )
+    good, bad = live.answer([RequestBody(items=CARTS[0], store=0), RequestBody(items=CARTS[0], where="prise < 1")])
     assert (len(good["items"]), "Did you mean price" in str(bad)) == (5, True)
     assert client.post("/recommend", json={"items": [], "boost": "brand"}).status_code == 400
-    page = client.get(f"/items/{item(2, 3)}?k=3").json()
+    page = client.get(f"/items/{item(2, 3)}?k=3&store=0").json()
     for kind in ("together", "similar"):
-        assert [entry["item"] for entry in page[kind]] == model.recommend([[item(2, 3)]], 3, list=kind)[
-            "item"
-        ].to_list()
+        assert [entry["item"] for entry in page[kind]] == model.recommend(
+            [[item(2, 3)]], 3, list=kind, allow={0: SOLD[::2]}
+        )["item"].to_list()
     assert [client.get(path).status_code for path in ("/items/a/b", "/items/g0-00?k=0", "/users/u1")] == [404, 400, 404]
     assert 'route="/recommend",status="200"} 3.0' in client.get("/metrics").text
     assert set(client.get("/openapi.json").json()["paths"]) == {
@@ -314,9 +318,9 @@ def test_python_binds_rows_as_the_command_does(model):
     ]
     first, second = model.similar_items(SOLD[:1], 2)["item"]
     assert model.similar_items(SOLD[:1], 1, deny={SOLD[0]: [first]})["item"].to_list() == [second]
-    with pytest.warns(UserWarning, match="No query of the deny table"):
+    with pytest.raises(distrec.InputError, match="No query of the deny table"):
         model.recommend(users=["u1"], deny=pl.DataFrame({"query": ["u1"], "item": [first]}))
-    with pytest.warns(UserWarning, match="whatever its 'store'"):
+    with pytest.raises(distrec.InputError, match="nothing says which store"):
         model.recommend(CARTS, allow=stock)
 
 

@@ -10,7 +10,9 @@ import pytest
 
 import distrec
 from distrec.data.reading.id_tables import IdTable
+from distrec.recommend.bundle import bundle_manifest
 from distrec.recommend.rules.rules import Rules
+from distrec.runtime.artifacts.manifest import entry_for
 from distrec.runtime.location import Location
 from distrec.serving.batch.settings import ScoreSettings
 from distrec.serving.server.body import MAX_IDS, RequestBody
@@ -127,6 +129,17 @@ def test_a_bad_body_is_told_what_is_wrong(body, message):
         RequestBody.parse(body)
 
 
+def test_an_answers_model_tells_apart_weights_that_the_same_settings_gave(planted_run, tmp_path):
+    run = shutil.copytree(planted_run, tmp_path / "run")
+    before, manifest = live(run).health()["model"], bundle_manifest(Location.parse(run / "final"))
+    assert before == live(planted_run).health()["model"]
+    weights = run / "final" / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + b"\0\0\0?")
+    manifest["files"][weights.name] = entry_for(Location.parse(weights))
+    manifest.write()
+    assert live(run).health()["model"] != before
+
+
 def test_a_body_saved_on_windows_is_read():
     assert RequestBody.parse('{"items":\r\n["crème"]}'.encode("utf-8-sig")).items == ["crème"]
 
@@ -138,6 +151,7 @@ def test_what_cannot_be_served_is_refused_before_ray_starts(quick_cli, planted_r
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as another_server:
         port = another_server.getsockname()[1]
         assert "Change --host or --port" in refusal(planted_run, "--port", port)
+    assert "DISTREC_TOKEN" in refusal(tmp_path, "--port", port, "--host", "0.0.0.0")  # with no model, it cannot listen
     assert "from 1 to 65535" in refusal(planted_run, "--port", 80000)
     assert "no trained model" in refusal(tmp_path, "--port", port)
     for allowed, message in (("", "is empty"), ("unsold\n", "leave no item")):

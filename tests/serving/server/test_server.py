@@ -20,6 +20,7 @@ from tests.planted import basket_log, item
 from tests.serving.server.server import running_server
 
 BASKETS = [[item(group, 1), item(group, 2)] for group in range(7)] + [["NEW"]]
+TOKEN = "a-secret-of-the-shop"
 DENIED = item(0, 3)
 K, SECONDS = 5, 120
 
@@ -39,13 +40,14 @@ def store(tmp_path_factory, planted_run):
 def server(store, python):
     deny = store.with_name("deny.txt")
     deny.write_text(DENIED)
-    with running_server(store, "-k", K, "--deny", deny, python=python) as process_and_port:
+    with running_server(store, "-k", K, "--deny", deny, python=python, DISTREC_TOKEN=TOKEN) as process_and_port:
         yield process_and_port
 
 
 @pytest.fixture
 def send(server):
-    def send(method="POST", path="/recommend", **body):
+    def send(method="POST", path="/recommend", token=TOKEN, **body):
+        body["headers"] = {"Authorization": f"Bearer {token}"}
         return requests.request(method, f"http://127.0.0.1:{server[1]}{path}", timeout=SECONDS, **body)
 
     return send
@@ -72,7 +74,8 @@ def listeners(process, port):
 
 def half_a_request(port):
     connection = socket.create_connection(("127.0.0.1", port), SECONDS)
-    connection.sendall(b'POST /recommend HTTP/1.1\r\nHost: shop\r\nContent-Length: 13\r\n\r\n{"items":')
+    headers = f"Host: shop\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 13"
+    connection.sendall(f'POST /recommend HTTP/1.1\r\n{headers}\r\n\r\n{{"items":'.encode())
     return connection
 
 
@@ -88,6 +91,12 @@ def wait_for_port(port, is_open):
 
 def test_it_listens_on_this_machine_only(server):
     assert [address for _, address in listeners(*server)] == ["127.0.0.1"]
+
+
+def test_every_route_but_health_wants_the_token(send):
+    for path in ("/recommend", "/users/u1", "/items/g0-00", "/metrics", "/openapi.json"):
+        assert [send("GET", path, token=wrong).status_code for wrong in ("", TOKEN[:-1], "clé")] == [401] * 3
+    assert send("GET", "/health", token="").status_code == 200
 
 
 def test_requests_at_once_are_batched_and_each_gets_its_own_list(send, planted_run):
@@ -158,4 +167,5 @@ def test_stopping_it_finishes_the_requests_under_way_and_ends_every_process(serv
         assert under_way.recv(12) == b"HTTP/1.1 200"
     output = process.communicate(timeout=SECONDS)[0]
     assert (process.returncode, output.splitlines()[-1]) == (0, "Stopped."), output
+    assert "A replica has died" in output and TOKEN not in output
     assert psutil.wait_procs(started, timeout=10)[1] == []
