@@ -11,6 +11,13 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 2 # another try goes on from the last checkpoint
+      podFailurePolicy:
+        rules:
+          - action: Ignore # an evicted pod is replaced
+            onPodConditions:
+              - {type: DisruptionTarget, status: "True"}
+          - action: FailJob # bad input, the gate's refusal, the time limit or a stop, which no other try would mend
+            onExitCodes: {containerName: submit, operator: In, values: [2, 3, 124, 130]}
       template:
         spec:
           restartPolicy: Never
@@ -21,7 +28,7 @@ spec:
               # The time limit is inside the Ray job, which would outlive this pod.
               args:
                 - >-
-                  ray job submit --address http://distrec-head-svc:8265 --
+                  exec python -m distrec submit --address http://distrec-head-svc:8265 --
                   timeout 6h python -m distrec nightly --config /home/ray/jobs/nightly.toml
                   --workers 2 --set cluster.gpu=true --set cluster.wait_seconds=1200
               env:

@@ -124,7 +124,9 @@ def command_line() -> argparse.ArgumentParser:
     lists = command("export-lists", "write finished lists as one .csv, .jsonl or .parquet file")
     lists.add_argument("lists", metavar="LISTS", help="a folder of lists, or a run or store that has one")
     lists.add_argument("--wide", action="store_true", help="one row a query")
-    lists.add_argument("--spreadsheet", action="store_true", help="a CSV in which ids such as =1+1 and 007 stay text")
+    reader = lists.add_mutually_exclusive_group()
+    reader.add_argument("--spreadsheet", action="store_true", help="a CSV in which ids such as =1+1 and 007 stay text")
+    reader.add_argument("--raw", action="store_true", help="a CSV for a program, even if an id reads as a formula")
 
     vectors = command("export-vectors", "write a model's item vectors as Parquet of item, vector")
     vectors.add_argument("run", metavar="RUN")
@@ -138,6 +140,11 @@ def command_line() -> argparse.ArgumentParser:
     serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     serve.add_argument("--port", type=int, default=8000, help="(default: 8000)")
     _add_settings(serve, [*LIST_FLAGS, *CLUSTER_FLAGS])
+
+    submit = command("submit", "as `ray job submit`, but exits with the job's own status, or 130 if it is stopped")
+    submit.add_argument("--address", metavar="URL", help="of the Jobs API (default: RAY_API_SERVER_ADDRESS)")
+    submit.add_argument("--working-dir", metavar="DIR", help="a folder to upload, in which the job runs")
+    submit.add_argument("words", nargs="*", metavar="-- COMMAND", help="such as: python -m distrec nightly")
 
     doctor = command("doctor", "check a cluster: versions, GPUs, search, a collective and storage")
     doctor.add_argument("--out", metavar="DIR", help="a folder or URI that every node must share; it is left as it was")

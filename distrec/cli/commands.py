@@ -69,7 +69,7 @@ def execute(arguments: Namespace) -> None:
             classes = tuple(map(user_model, arguments.classes or ()))
             export_vectors(run, classes, file, console, for_search=arguments.for_search, overwrite=arguments.overwrite)
         case "export-lists":
-            options = {name: getattr(arguments, name) for name in ("wide", "spreadsheet", "overwrite")}
+            options = {name: getattr(arguments, name) for name in ("wide", "spreadsheet", "raw", "overwrite")}
             export_lists(Location.parse(arguments.lists), Location.parse(arguments.out), console, **options)
         case "serve":
             serve(Location.parse(arguments.run), arguments.host, arguments.port, _config(arguments, console), console)

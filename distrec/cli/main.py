@@ -37,6 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
             signal.signal(stop, signal.default_int_handler)
     try:
+        if arguments.command == "submit":  # which may run where there is no room for torch
+            from distrec.cli.on_ray import submit
+
+            return submit(arguments.words, arguments.address, arguments.working_dir)
         from distrec.cli.commands import execute
 
         with naming_full_disk():

@@ -1,20 +1,25 @@
 """What a run must show before it replaces the live one."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
+import polars as pl
+import pyarrow.parquet as pq
+
 from distrec.data.prepared import Prepared
-from distrec.data.vocabulary import UNKNOWN
+from distrec.data.schema import QUERY
 from distrec.evaluation.bootstrap import Estimate
 from distrec.evaluation.evaluator import ANONYMOUS
 from distrec.evaluation.settings import POPULAR, listed
 from distrec.evaluation.verdict import RELATIONS, describe, standing_of
 from distrec.runtime.artifacts import Manifest
 from distrec.runtime.errors import InputError
+from distrec.runtime.location import Location
 from distrec.runtime.settings import setting
 
-CheckName = Literal["popularity", "baselines", "volume", "live"]
+CheckName = Literal["popularity", "baselines", "volume", "ids", "last_day", "live"]
 _THIN_DAY = 1 / 3  # of the usual rows
 
 
@@ -22,8 +27,10 @@ _THIN_DAY = 1 / 3  # of the usual rows
 class PublishSettings:
     to: str | None = setting(None, "The store's folder or URI.", min_length=1)
     keep: int = setting(7, "Versions that the store keeps, and run folders that `nightly` keeps.", ge=2)
-    min_volume: float = setting(0.5, "The least share of the live version's rows, and of its lists.", ge=0, le=1)
-    waive: str | list[str] = setting("", "Checks that may fail, from `popularity,baselines,volume,live`.")
+    min_volume: float = setting(
+        0.5, "The least share of the live version's rows, lists and listable items.", ge=0, le=1
+    )
+    waive: str | list[str] = setting("", "Checks that may fail, from `popularity,baselines,volume,ids,last_day,live`.")
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.waived if name not in get_args(CheckName)]:
@@ -79,8 +86,19 @@ def against_live(model: str, metric: str, ours: float, difference: Estimate, cas
     return _not_behind("live", model, rival, metric, ours, difference)
 
 
+def sizes_of(lists: Manifest | None) -> dict[str, int]:
+    """As its files show them: a query that the rules left nothing has no list."""
+    sizes = Counter({"lists": 0, "rows in its lists": 0})
+    for file in map(lists.file, lists.names()) if lists else ():
+        queries = _column(file, QUERY)
+        sizes.update({"lists": queries.n_unique(), "rows in its lists": len(queries)})
+    eligible = lists and lists.content.get("eligible_items")
+    return dict(sizes) | ({"listable items": eligible} if eligible else {})
+
+
 def of_volume(ours: dict[str, int], live: dict[str, int], least_share: float) -> Check:
     """Both hold counts, by the name of what was counted."""
+    live = {what: count for what, count in live.items() if what in ours}
     passed = all(ours[what] >= least_share * count for what, count in live.items())
     counts = ", and ".join(f"{ours[what]:,} {what} against {count:,}" for what, count in live.items() if count)
     rule = "" if passed else f" That is less than {least_share:.0%} (publish.min_volume)."
@@ -99,25 +117,65 @@ def of_stale_log(ours: Manifest, live: Manifest, needs_new_rows: bool) -> Check 
     return None
 
 
-def log_warnings(ours: Prepared, live: Prepared | None) -> Iterator[str]:
+def of_ids(ours: Prepared, live: Prepared) -> Check:
+    """The shop could not use lists under other ids, and the live model would lose every comparison."""
+    least_share = _time_in_common(ours.manifest, live.manifest) / 2
+    for role, ids, live_ids in zip(("item", "customer"), _ids(ours), _ids(live), strict=True):
+        new = ids.filter(~ids.is_in(live_ids.implode()))
+        if len(live_ids) and len(ids) and len(ids) - len(new) <= least_share * (min(len(ids), len(live_ids)) - 1):
+            lacks = f"the live version lacks {len(new):,} of the log's {len(ids):,}, such as {new[0]!r}"
+            return Check("ids", False, f"The {role} ids have changed: {lacks}. Does the shop know them by these?")
+    return Check("ids", True, "The log's items and customers have the ids that the live version knows.")
+
+
+def of_last_day(ours: Manifest, live: Manifest) -> Check:
+    """An export that is made early every morning always ends in a thin day."""
+    share, live_share = _last_day_share(ours), _last_day_share(live)
+    is_habit = live_share < _THIN_DAY and share >= live_share / 2
+    if share < _THIN_DAY and not is_habit:
+        return Check("last_day", False, _thin_day(ours))
+    return Check("last_day", True, "The log's last day is not cut short.")
+
+
+def log_warnings(log: Manifest) -> Iterator[str]:
     """What may be a fault of the export, or may be the shop's real day."""
-    for reason, rows in ours.manifest["dropped"].items():
-        if "data.max_gap_days" in reason or "data.max_user_share" in reason:
+    yield from (note.removeprefix("Warning: ") for note in log["log"]["notes"] if note.startswith("Warning: "))
+    for reason, rows in log["dropped"].items():
+        if any(f"data.max_{what}" in reason for what in ("gap_days", "user_share", "basket_share")):
             yield f"{rows:,} rows were dropped that {reason}."
-    ending = ours.manifest.content.get("ending")
-    if ending and ending["last_day_rows"] < _THIN_DAY * ending["usual_day_rows"]:
-        yield (
-            f"The log's last day, {ours.manifest['last_time'][:10]}, has {ending['last_day_rows']:,} rows, "
-            f"far below the usual {ending['usual_day_rows']:,}. Is its export complete?"
-        )
-    if live:
-        items, live_items = ours.full_vocabulary(), live.full_vocabulary()
-        is_new = live_items.encode(items.ids) == UNKNOWN
-        if (~is_new).sum() < min(len(items), len(live_items)) / 2:
-            yield (
-                f"Most item ids have changed: the live version lacks {is_new.sum():,} of the log's {len(items):,}, "
-                f"such as {items.ids.filter(is_new)[0]!r}. Does the shop know its items by these ids?"
-            )
+    if _last_day_share(log) < _THIN_DAY:
+        yield _thin_day(log)
+
+
+def _last_day_share(log: Manifest) -> float:
+    ending = log.content.get("ending")
+    return ending["last_day_rows"] / ending["usual_day_rows"] if ending else 1
+
+
+def _thin_day(log: Manifest) -> str:
+    return (
+        f"The log's last day, {log['last_time'][:10]}, has {log['ending']['last_day_rows']:,} rows, "
+        f"far below the usual {log['ending']['usual_day_rows']:,}. Is its export complete?"
+    )
+
+
+def _ids(log: Prepared) -> tuple[pl.Series, pl.Series]:
+    """Of its items and of its users, as text."""
+    users = [_column(file, QUERY).cast(pl.String) for file in log.user_queries()]
+    return log.full_vocabulary().ids.cast(pl.String), pl.concat([pl.Series(dtype=pl.String), *users])
+
+
+def _column(file: Location, name: str) -> pl.Series:
+    with file.open() as source:
+        return pl.Series(pq.read_table(source, columns=[name])[name])
+
+
+def _time_in_common(ours: Manifest, live: Manifest) -> float:
+    """As a share of our log's span, or 1 with no dates. Logs of different weeks need share few of their customers."""
+    mine, theirs = (log.content.get("ending") or {} for log in (ours, live))
+    if not (theirs and (start := mine.get("first_day"))):
+        return 1
+    return min(max((theirs["full_until"] - start) / max(mine["full_until"] - start, 1), 0), 1)
 
 
 def _progress(ours: Manifest, live: Manifest) -> int:

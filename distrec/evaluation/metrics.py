@@ -43,7 +43,7 @@ class Hits:
 
 def novelty(lists: Ints, contexts: Ragged) -> Floats:
     """The share of each list that its context lacks. The mean is the ATEM paper's MCAN."""
-    return 1 - held(lists, contexts).sum(1) / (lists >= 0).sum(1)
+    return 1 - held(lists, contexts).sum(1) / (lists >= 0).sum(1).clip(min=1)
 
 
 def held(lists: Ints, rows: Ragged) -> Mask:

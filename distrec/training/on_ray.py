@@ -99,6 +99,10 @@ def _work(
     except (InputError, TrainingError, NoRoomError) as error:  # a restart would meet it too
         events.put(pickle.dumps(error))
         raise
+    except torch.OutOfMemoryError:  # and this
+        remedy = "Lower train.batch_size or model.dim, add --workers to share the tables, or set cluster.gpu=false."
+        events.put(pickle.dumps(TrainingError(f"A worker's GPU ran out of memory. {remedy}")))
+        raise
 
 
 def _join_group(workers: Workers, meeting: Path | None, tell: Report) -> torch.device:

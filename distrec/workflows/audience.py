@@ -11,6 +11,7 @@ from distrec.data.vocabulary import UNKNOWN
 from distrec.recommend.bundle import Bundle, bundle_manifest
 from distrec.recommend.eligible import codes_of
 from distrec.recommend.lists import NO_HISTORIES
+from distrec.recommend.rules.lasting import published_rules
 from distrec.runtime.artifacts import Artifact, fingerprint
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
@@ -35,7 +36,13 @@ def audience(run: Run, items: list[str], k: int, kind: ListKind, out: Location) 
         raise InputError(
             f"The model does not know {unknown[0]!r}. Write ids as the log does, such as {bundle.vocabulary.ids[0]!r}."
         )
-    artifact = Artifact(out, KIND, fingerprint(manifest.fingerprint, items, k, kind))
+    published = published_rules(run.folder)
+    rules = published.for_items_of(bundle)
+    if rules.eligible.permitted is not None and not (permitted := rules.eligible.permitted[codes]).all():
+        raise InputError(
+            f"{items[permitted.argmin()]!r} is kept out by the version's rules: {'; '.join(published.bars)}."
+        )
+    artifact = Artifact(out, KIND, fingerprint(manifest.fingerprint, items, k, kind, *published.bars))
     if artifact.finished(run.overwrite):
         run.console.say(f"Already made: {out}", style="bold")
         return
@@ -52,6 +59,9 @@ def audience(run: Run, items: list[str], k: int, kind: ListKind, out: Location) 
         else:
             results = stack.enter_context(thread_pool(torch.get_num_threads()))(AudienceScorer(job), range(len(parts)))
         for found in run.console.track(results, sum(sizes), "customers", lambda _: CUSTOMERS_A_PART):
+            for rule in rules.keyed:
+                listed = codes[found[ITEM].to_numpy()][:, None]
+                found = found.filter(rule.passes(rule.bindings(found), listed)[:, 0])
             best = [best_of(pl.concat([*best, found]), k)]
     ids, ranks = (
         bundle.vocabulary.decode(codes[best[0][ITEM].to_numpy()]),

@@ -12,6 +12,7 @@ from distrec.data.schema import RANKER, TRAIN, VALIDATION
 from distrec.evaluation.bootstrap import Bootstrap
 from distrec.evaluation.content_baseline import TF_IDF
 from distrec.evaluation.evaluator import ANONYMOUS, NEW_ITEMS, EvaluationJob, ModelSpec
+from distrec.evaluation.gate import log_warnings
 from distrec.evaluation.verdict import NO_CASES, judged_task, verdict
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.rules.rules import Rules
@@ -132,7 +133,7 @@ def _evaluation(
         "fingerprint": manifest.fingerprint,
         "verdict": found.sentence,
         "standing": found.standing,
-        "warnings": manifest["warnings"],
+        "warnings": [*log_warnings(prepared.manifest), *manifest["warnings"]],
         "notes": notes,
         "headline": headline,
         "best_baseline": found.best_baseline,

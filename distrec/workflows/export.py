@@ -16,17 +16,20 @@ from distrec.workflows.score import KIND
 
 
 def export_lists(
-    source: Location, out: Location, console: Console, *, wide: bool, spreadsheet: bool, overwrite: bool
+    source: Location, out: Location, console: Console, *, wide: bool, spreadsheet: bool, raw: bool, overwrite: bool
 ) -> None:
     """`source` is a folder of lists, or a run or a store that has one."""
     lists = Manifest.find(live_run(source) / LISTS, KIND) or Manifest.find(source, KIND)
     if lists is None:
         raise InputError(f"{source} holds no finished lists. Name the --out of `distrec score` or `distrec run`.")
     _require_free(out, lists, overwrite)
+    if out.name.lower().endswith(".csv") and not (spreadsheet or raw) and (found := formula_like_id(lists)):
+        raise InputError(
+            f"A spreadsheet would run the id {found[:60]!r} as a formula. Add --spreadsheet to keep it as text, "
+            "or --raw if only a program will read the file."
+        )
     write_lists(lists, out, wide, spreadsheet)
     console.say(f"Wrote the lists of {lists['counts']['queries']:,} queries to {out}.")
-    if out.name.lower().endswith(".csv") and not spreadsheet and (found := formula_like_id(lists)):
-        console.say(f"  A spreadsheet would run the id {found!r} as a formula. To open it in one, add --spreadsheet.")
 
 
 def export_vectors(

@@ -79,8 +79,7 @@ def _gate(run: Run, ours: Snapshot, store: Store, needs_new_rows: bool) -> None:
         mark = "passed" if check.passed else "waived" if check.name in settings.waived else "FAILED"
         say(f"  {mark} {check.name}: {check.sentence}")
         failed += [check] * (mark == "FAILED")
-    live_log = Prepared(live.artifacts[PREPARED]) if live else None
-    for warning in (*gate.log_warnings(Prepared(ours.artifacts[PREPARED]), live_log), *results["warnings"]):
+    for warning in results["warnings"]:
         say(f"  Warning: {warning}")
     if failed:
         raise GateError(
@@ -113,15 +112,19 @@ def _checks(
     task = judged_task(results.get("customers", {}), kind_of(ours.artifacts.get(LISTS)))
     earlier = live.folder / METRICS if live else None
     yield from gate.of_report(results, task, earlier.read_json() if earlier and earlier.exists() else None)
+    if LISTS in ours.artifacts and not live and (counts := ours.artifacts[LISTS]["counts"]).get("rows") == 0:
+        yield Check("volume", False, f"All of the run's {counts['queries']:,} lists are empty.")
     if live:
         stale = gate.of_stale_log(ours.artifacts[PREPARED], live.artifacts[PREPARED], needs_new_rows)
         yield stale or gate.of_volume(_volume(ours), _volume(live), run.config.publish.min_volume)
+        yield gate.of_ids(Prepared(ours.artifacts[PREPARED]), Prepared(live.artifacts[PREPARED]))
+        yield gate.of_last_day(ours.artifacts[PREPARED], live.artifacts[PREPARED])
         yield _against_live(run, results, task, ours, live)
 
 
 def _volume(run: Snapshot) -> dict[str, int]:
     rows = sum(summary["rows"] for summary in run.artifacts[PREPARED]["slices"].values())
-    return {"usable rows": rows, "lists": run.artifacts[LISTS]["counts"]["queries"] if LISTS in run.artifacts else 0}
+    return {"usable rows": rows} | gate.sizes_of(run.artifacts.get(LISTS))
 
 
 def _against_live(run: Run, results: dict[str, Any], task: str, ours: Snapshot, live: Snapshot) -> Check:

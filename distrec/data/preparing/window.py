@@ -78,6 +78,7 @@ class Window:
     def ending(self) -> dict[str, Any]:
         """What the gate reads of how the log ends."""
         return {
+            "first_day": self.span[0],
             "full_until": int(self.last_times[self.full[-1]]),
             "last_day_rows": int(self.rows[-1]),
             "usual_day_rows": self.usual_rows,

@@ -128,6 +128,8 @@ class Rules:
         allowing, denying = ([table for name, table in self.tables if name == rule] for rule in ("allow", "deny"))
         allow = allowing[0].rows[ITEM] if allowing else None
         deny = pl.concat([table.for_all for table in denying]) if denying else None
+        if allow is not None and allowing[0].key and allowing[0].for_all.is_empty():  # it may leave every list empty
+            allow = pl.concat([allow, vocabulary.ids.filter(by_default).cast(pl.String)])
         eligible = Eligible.among(vocabulary, allow, deny, bundle.new_items)
         for table in allowing[1:]:
             is_allowed = np.isin(np.arange(len(vocabulary)), codes_of(vocabulary, table.rows[ITEM]))

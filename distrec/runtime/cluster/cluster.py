@@ -105,6 +105,9 @@ class Cluster(ExitStack):
         """
         nodes = list(self._nodes().values())
         least = self._plan(nodes, most_cpu_workers)
+        if self.is_named and least.room_on(nodes) < least.count:  # an autoscaler's nodes show their size once placed
+            placed, nodes = self.room_for(least), list(self._nodes().values())
+            least = self._plan(nodes, most_cpu_workers) if placed == least else placed
         if least.use_gpu and gpu_bytes > _BYTES_ANY_GPU_HOLDS:
             least = self._plan(nodes, most_cpu_workers, self._gpus_holding(gpu_bytes))
         if self._settings.threads or not all_cores:
@@ -115,12 +118,12 @@ class Cluster(ExitStack):
         return self.room_for(wanted)
 
     def task_slots(self, bytes_a_task: int) -> int:
-        """How many CPU tasks to make of a step. Tasks queue, so room for one is enough."""
+        """How many CPU tasks to make of a step: as many as fit. Tasks queue, so room for one is enough."""
         ray, threads = self.connect(), self._settings.threads or 1
         self.room_for(Workers(1, threads))
         there = ray.cluster_resources()
         fitting = max(int(min(there["CPU"] // threads, there.get("memory", 0) // bytes_a_task)), 1)
-        return self._settings.workers or fitting
+        return max(self._settings.workers or 1, fitting)
 
     def room_for(self, wanted: Workers) -> Workers:
         """Those workers, after a bounded wait. Where nodes were lost and none have taken their place, fewer."""

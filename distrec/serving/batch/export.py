@@ -47,7 +47,8 @@ def formula_like_id(lists: Manifest) -> str | None:
     """An id that a spreadsheet would run, if there is one."""
     formula = f"{_FORMULA}|{_CELL_MAY_BEGIN}{_INNER_FORMULA}"
     ids = (column for part in _parts(lists, list(_IDS)) for column in part if column.dtype == pl.String)
-    return next((found for column in ids for found in column.filter(column.str.contains(formula))), None)
+    at_risk = (each.filter(each.str.contains(formula) & ~each.str.contains(r"^-\d+$")) for each in ids)
+    return next((found for column in at_risk for found in column), None)
 
 
 def _parts(lists: Manifest, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:

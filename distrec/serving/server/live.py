@@ -63,7 +63,7 @@ class LiveModel:
                 self._read = None  # so that `refresh` tries again, and says what is wrong
         self._responder = self._respond_by(manifest := job.live_bundle(), self._rules)
         self._lists = PublishedLists.of_users(manifest)
-        self.problem: str | None = None  # why the last refresh kept what was there
+        self._problems = {"model": "", "rules": ""}
         self._counts = Counter(requests=0, batches=0)
 
     def answer(self, bodies: list[RequestBody]) -> list[Json | InputError]:
@@ -85,14 +85,20 @@ class LiveModel:
     def health(self) -> Json:
         return {**self._responder.identity, "rules": self._responder.bars, "problem": self.problem, **self._counts}
 
-    def refresh(self) -> None:
-        problems = []
-        for step in (self._follow_store, self._follow_rules):
-            try:
-                step()
-            except Exception as error:  # whatever is wrong with what is new, the old still works
-                problems.append(str(error) or repr(error))
-        self.problem = " ".join(problems) or None
+    @property
+    def problem(self) -> str | None:
+        """Why the last refresh kept what was there."""
+        return " ".join(filter(None, self._problems.values())) or None
+
+    def refresh(self, retries_model: bool = True) -> None:
+        """Loading a model that has failed costs too much to try each time. That must not hold up a recall."""
+        for name, step in (("model", self._follow_store), ("rules", self._follow_rules)):
+            if name == "rules" or retries_model or not self._problems[name]:
+                try:
+                    step()
+                    self._problems[name] = ""
+                except Exception as error:  # whatever is wrong with what is new, the old still works
+                    self._problems[name] = str(error) or repr(error)
 
     def _follow_store(self) -> None:
         if (manifest := self._job.live_bundle()) != self._responder.manifest:
@@ -104,6 +110,8 @@ class LiveModel:
         """A file is read once it has stayed the same from one look to the next, and so is not being written."""
         now, before = self._job.stamps(), self._seen
         self._seen = now
+        if now is None is before:
+            raise InputError("This replica cannot see the rules' files. Put them where every node can.")
         if now == before != self._read:
             rules, old = self._job.read_inputs().rules, self._responder
             self._responder = Responder(

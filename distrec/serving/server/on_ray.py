@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import count
 from typing import Any
 
 from fastapi import FastAPI
@@ -56,9 +57,9 @@ class Endpoint:
         return await asyncio.to_thread(self._model.answer, bodies)
 
     async def _watch(self) -> None:
-        while True:
-            await asyncio.sleep(_RETRY_SECONDS if self._model.problem else _REFRESH_SECONDS)
-            await asyncio.to_thread(self._model.refresh)
+        for seconds in count(step=_REFRESH_SECONDS):
+            await asyncio.sleep(_REFRESH_SECONDS)
+            await asyncio.to_thread(self._model.refresh, seconds % _RETRY_SECONDS == 0)
 
 
 @contextmanager

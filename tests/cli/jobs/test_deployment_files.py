@@ -81,12 +81,18 @@ def test_every_command_is_one_that_distrec_takes_with_a_config_that_the_image_ho
         *values_of("entrypoint", RESOURCES),
         *(" ".join(words) for key in ("command", "args") for words in values_of(key, RESOURCES)),
     ]
-    commands = [shlex.split(line.partition("python -m distrec")[2]) for line in lines if "-m distrec" in line]
-    assert sorted(command[0] for command in commands) == ["nightly", "run", "serve"]
-    for command in commands:
-        arguments = command_line().parse_args(command)
+    commands = [shlex.split(line[found.end() :]) for line in lines for found in re.finditer("-m distrec", line)]
+    assert sorted(command[0] for command in commands) == ["nightly", "run", "serve", "submit"]
+    for arguments in map(command_line().parse_args, commands):
+        if arguments.command == "submit":
+            continue
         file = arguments.config and str(ROOT / Path(arguments.config).relative_to("/home/ray"))
         Config.read(file, parse_assignments(arguments.set))
+
+
+def test_the_server_takes_its_token_from_a_secret():
+    (variable,) = (each for variables in values_of("env", BY_KIND["Deployment"]) for each in variables)
+    assert (variable["name"], list(variable["valueFrom"])) == ("DISTREC_TOKEN", ["secretKeyRef"])
 
 
 def test_every_image_is_a_target_of_the_dockerfile_and_only_gpu_pods_get_cuda():

@@ -2,11 +2,12 @@
 
 import polars as pl
 import pytest
+import requests
 
 from distrec.runtime.artifacts import Manifest
 from distrec.runtime.location import Location
 from tests.forking import kill_tree
-from tests.nodes import Nodes
+from tests.nodes import Command, Nodes
 from tests.planted import basket_log, group_of
 from tests.s3 import KEY, SECRET, new_bucket, s3_environment
 
@@ -68,6 +69,20 @@ def test_the_job_fails_with_our_exit_code_and_reason(finished, uri, cluster):
     output = cluster.submit("score", uri("run"), "--out", "lists", "--config", "jobs/score.toml").finish(status=1)
     assert "which Ray removes after the job" in output
     assert "exit code 2" in output
+
+
+def test_distrec_submit_exits_as_the_job_does_and_a_stopped_job_is_no_success(cluster):
+    def submitted(script):
+        submit = [cluster.python, "-m", "distrec", "submit", "--address", cluster.jobs_address]
+        return Command([*submit, "--", "sh", "-c", script], cluster.folder, cluster.environment, cluster)
+
+    assert "kept 42" in submitted("echo kept $((6 * 7)); exit 3").finish(status=3)
+    waiting = submitted("echo begun $((6 * 7)); sleep 600").wait_for("begun 42")
+    headers = {"Authorization": f"Bearer {cluster.environment['RAY_AUTH_TOKEN']}"}
+    jobs = requests.get(f"{cluster.jobs_address}/api/jobs/", headers=headers, timeout=60).json()
+    (job,) = (each["submission_id"] for each in jobs if "sleep 600" in each["entrypoint"])
+    requests.post(f"{cluster.jobs_address}/api/jobs/{job}/stop", headers=headers, timeout=60)
+    assert "has stopped" in waiting.finish(status=130)
 
 
 def test_a_search_keeps_its_trials_in_the_bucket(finished, uri, cluster):

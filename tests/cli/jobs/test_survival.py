@@ -14,7 +14,7 @@ import distrec
 from distrec.runtime.cluster import Cluster, ClusterSettings
 from distrec.runtime.errors import ClusterError, InputError
 from distrec.runtime.location import Location
-from tests.nodes import Command
+from tests.nodes import Command, Nodes
 from tests.planted import group_of
 
 
@@ -28,6 +28,25 @@ def test_a_folder_that_the_nodes_do_not_see_is_refused_and_left_unmade(ray_addre
         with pytest.raises(InputError, match=r"runs/shop is not shared .* node 127\.0\.0\.1 does not see"):
             cluster.task_slots(1)
     assert [path.name for path in tmp_path.iterdir()] == ["ray.log"]
+
+
+def test_cores_are_shared_out_once_an_autoscalers_node_has_come(python, tmp_path):
+    with Nodes(python) as nodes:
+        nodes.start_head(cpus=0)
+        script = f"""
+from pathlib import Path
+from distrec.runtime.cluster import Cluster, ClusterSettings
+with Cluster(ClusterSettings("{nodes.address}", workers=2), Path("{tmp_path}/ray.log")) as cluster:
+    room_for = cluster.room_for
+    cluster.room_for = lambda wanted: Path("{tmp_path}/asked").touch() or room_for(wanted)
+    found = cluster.workers().threads, cluster.task_slots(1)
+print("threads and tasks:", *found)
+"""
+        driver = Command([python, "-c", script], tmp_path, nodes.environment, nodes)
+        while driver.is_running and not (tmp_path / "asked").exists():
+            time.sleep(0.1)
+        nodes.add_node(cpus=4)
+        assert "threads and tasks: 2 4" in driver.finish()
 
 
 def test_gpus_that_never_come_end_the_wait(quick_cli, ray_address, planted_run, tmp_path):

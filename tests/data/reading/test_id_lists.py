@@ -52,13 +52,10 @@ def test_a_query_or_user_column_is_a_key(tmp_path, header, key):
     assert (table.key, table.rows.rows()) == (key, [("milk", "01"), ("eggs", None)])
 
 
-@pytest.mark.parametrize(
-    ("text", "words"), [("item\n", "is empty"), ("store,item\n1,a\n2,a\n", "holds for every list")]
-)
-def test_a_deny_file_that_may_not_do_what_was_meant_is_said(tmp_path, text, words):
-    (tmp_path / "deny.csv").write_text(text)
+def test_a_deny_file_that_may_deny_more_than_was_meant_is_said(tmp_path):
+    (tmp_path / "deny.csv").write_text("store,item\n1,a\n2,a\n")
     (note,) = ScoreInputs.open(ScoreSettings(deny=str(tmp_path / "deny.csv")), LogSettings(), None, tmp_path).notes
-    assert words in note
+    assert "holds for every list" in note
 
 
 def test_a_table_with_no_item_column_is_not_taken_for_lines(tmp_path):

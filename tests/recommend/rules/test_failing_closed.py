@@ -139,6 +139,9 @@ def test_a_version_keeps_its_rules_and_they_hold_beside_later_ones(store, run, q
     assert set(model.recommend([[]], 99, allow=ITEMS[30:], where="price < 3")["item"]) == set(ITEMS[31:33])
     assert len(distrec.load(run).recommend([[]], 99)) == len(ITEMS)
     assert "deny.csv by user; where price > 0" in quick_cli("recommend", store, item(0, 5)).stdout
+    assert "kept out" in quick_cli("audience", store, ITEMS[1], "--out", tmp_path / "all", status=2).stderr
+    quick_cli("audience", store, ITEMS[2], "-k", 9999, "--out", tmp_path / "all")
+    assert set(LOG["user"]) - set(pl.read_parquet(tmp_path / "all/*.parquet")["user"]) == {"u1"}
     client, _ = served(store)
     assert set(listed(client.post("/recommend", json={"items": []}))) == permitted
     assert len(client.get("/health").json()["rules"]) == 3

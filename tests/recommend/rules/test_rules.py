@@ -207,7 +207,7 @@ def test_each_stores_stock_binds_its_own_customers_in_one_job(model, run, quick_
     quick_cli("evaluate", run, *rules, "--list", "next", "--set", "evaluate.baselines=")
     figures = json.loads((run / "metrics.json").read_text())["customers"]["next"]
     with_rules, without = (figures["metrics"][name]["recall@50"] for name in ("atem-mix, with the rules", "atem-mix"))
-    assert 0.3 < with_rules < 0.7 < 0.9 < without
+    assert 0.1 < with_rules < 0.3 < 0.9 < without  # a third of the items, for 150 of the 240 customers
     assert figures["notes"][-1].startswith("With the rules")
 
 

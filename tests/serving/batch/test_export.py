@@ -39,12 +39,12 @@ def read(file):
 def test_ids_come_back_as_they_were_in_each_format_long_and_wide(quick_cli, tmp_path, lists, ending):
     store_lists(tmp_path / "run" / "lists", lists)
     long, wide, typed = tmp_path / f"long{ending}", tmp_path / f"wide{ending}", str if ending == ".csv" else lambda x: x
-    said = quick_cli("export-lists", tmp_path / "run", "--out", long).stdout
-    quick_cli("export-lists", tmp_path / "run" / "lists", "--out", wide, "--wide")
+    raw = ["--raw"] * (ending == ".csv" and "=b" in lists)
+    quick_cli("export-lists", tmp_path / "run", "--out", long, *raw)
+    quick_cli("export-lists", tmp_path / "run" / "lists", "--out", wide, "--wide", *raw)
 
     rows = [(q, rank, item, 0.5**rank, "model") for q, items in lists.items() for rank, item in enumerate(items, 1)]
     assert [tuple(row.values()) for row in read(long)] == [tuple(map(typed, row)) for row in rows]
-    assert ("--spreadsheet" in said) == (ending == ".csv" and "=b" in lists)
     for row, (query, items) in zip(read(wide), lists.items(), strict=True):
         assert row.pop("query") == typed(query)
         if ending == ".csv":
@@ -70,7 +70,9 @@ def test_a_spreadsheet_gets_text_where_it_would_run_or_change_an_id(quick_cli, t
 def test_no_cell_is_a_formula_whichever_separator_a_spreadsheet_expects(quick_cli, tmp_path, separator):
     ids = ["a;=1+1", "a; +1", 'a;"=1', "a\t@b", "\t=1", "a\n=1", "a,=1", "a;\t-1"]
     store_lists(tmp_path / "lists", {"q;=1": ids})
-    assert "--spreadsheet" in quick_cli("export-lists", tmp_path / "lists", "--out", tmp_path / "plain.csv").stdout
+    assert (
+        "--spreadsheet" in quick_cli("export-lists", tmp_path / "lists", "--out", tmp_path / "a.csv", status=2).stderr
+    )
     quick_cli("export-lists", tmp_path / "lists", "--out", tmp_path / "a.csv", "--spreadsheet")
     with (tmp_path / "a.csv").open(newline="") as text:
         cells = [cell.strip() for row in csv.reader(text, delimiter=separator) for cell in row]

@@ -11,7 +11,7 @@ from distrec.runtime.artifacts import Artifact
 from distrec.runtime.location import Location
 
 
-def trained(folder, log, lists=None, model="item-knn", kind="anonymous", **settings):
+def trained(folder, log, lists=None, model="item-knn", kind="anonymous", k=3, **settings):
     """With so many `lists`, made here since `score` would start Ray."""
     recommender = distrec.fit(log, out=folder, model=model, settings={"data.test_share": 0.1} | settings)
     if lists:
@@ -19,7 +19,7 @@ def trained(folder, log, lists=None, model="item-knn", kind="anonymous", **setti
         identity = bundle_manifest(run / "final").fingerprint
         with Artifact(run / "lists", "lists", f"{identity}-{lists}").writing() as draft:
             with draft.file("part.parquet").create() as sink:
-                recommender.recommend([[item] for item in log["item"].head(lists)], 3).write_parquet(sink)
+                recommender.recommend([[item] for item in log["item"].head(lists)], k).write_parquet(sink)
             draft.details.update(list=kind, model=identity, counts={"queries": lists})
     return folder
 

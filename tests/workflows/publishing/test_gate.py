@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import polars as pl
 import pytest
 
-from distrec.evaluation.gate import of_stale_log
+from distrec.evaluation.gate import of_ids, of_last_day, of_stale_log
 from tests.data.preparing.runs import prepared_in
 from tests.planted import basket_log
 from tests.workflows.publishing.runs import files_in, pointer, shuffled, trained
@@ -55,7 +55,7 @@ def cases_of(run):
 def test_a_sound_run_is_judged_on_its_own_test_cases_and_goes_live(judge, store, tmp_path):
     run = trained(tmp_path / "run", TODAY, lists=10)
     lines = judge(run, store)
-    assert list(lines) == ["popularity", "baselines", "volume", "live"]
+    assert list(lines) == ["popularity", "baselines", "volume", "ids", "last_day", "live"]
     assert f"on {cases_of(run):,} cases" in lines["live"]
     assert pointer(store)["history"][0]["run"] == str(run)
 
@@ -159,12 +159,34 @@ def test_a_night_needs_a_log_that_has_moved_on(tmp_path, times, live, ours, said
     assert said in check.sentence if said else check is None
 
 
-def test_a_thin_last_day_changed_ids_and_outliers_are_warned_of(judge, store, tmp_path):
-    thin = TODAY.filter(pl.col("time") < datetime(2024, 1, 10, 2))
-    rows = len(thin.filter(pl.col("time") >= datetime(2024, 1, 10)))
+def test_lists_that_the_rules_have_gutted_fail(judge, store, tmp_path):
+    run = trained(tmp_path / "run", TODAY, lists=10, k=1)
+    assert "10 lists against 10, and 10 rows in its lists against 30" in judge(run, store, fails=["volume"])["volume"]
+
+
+@pytest.mark.parametrize(("column", "role"), [("item", "item"), ("user", "customer")])
+def test_changed_ids_fail_until_that_is_waived(judge, store, tmp_path, column, role):
+    run = trained(tmp_path / "run", TODAY.with_columns(pl.col(column).str.to_uppercase()), lists=10)
+    assert f"The {role} ids have changed" in judge(run, store, fails=["ids"])["ids"]
+    judge(run, store, "publish.waive=ids")
+
+
+def test_logs_of_other_days_need_share_few_customers(tmp_path):
+    visits = LOG.with_columns(user=pl.col("basket"))
+    early, late = (prepared_in(tmp_path, log) for log in (visits.head(3000), visits.slice(2500, 3000)))
+    assert of_ids(late, early).passed
+
+
+def test_a_cut_last_day_fails_unless_it_is_the_exports_habit_and_warnings_reach_the_report(judge, store, tmp_path):
+    def until(day):
+        return TODAY.filter(pl.col("time") < datetime(2024, 1, day, 2))
+
+    rows = len(until(10).filter(pl.col("time") >= datetime(2024, 1, 10)))
     bot = LOG.head(2500).with_columns(basket="bot" + pl.col("basket"), user=pl.lit("bot"))
-    log = pl.concat([with_strays(thin, 9000), bot]).with_columns(item="sku-" + pl.col("item"))
-    warnings = judge(trained(tmp_path / "run", log, lists=10), store)["warnings"]
-    assert f"last day, 2024-01-10, has {rows} rows" in warnings
-    assert "the live version lacks 96 of the log's 96" in warnings
-    assert "customer 'bot'" in warnings and "3 rows were dropped that are dated 2048" in warnings
+    run = trained(tmp_path / "run", pl.concat([with_strays(until(10), 9000), bot]), lists=10)
+    lines = judge(run, store, fails=["last_day"])
+    assert f"last day, 2024-01-10, has {rows} rows" in lines["last_day"]
+    for text in (lines["warnings"], (run / "report.html").read_text()):
+        assert "far below the usual" in text and "3 rows were dropped that are dated 2048" in text
+    assert "customer 'bot'" in lines["warnings"]
+    assert of_last_day(*(prepared_in(tmp_path, until(day)).manifest for day in (10, 9))).passed
