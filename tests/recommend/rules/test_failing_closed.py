@@ -16,6 +16,7 @@ from distrec.serving.batch.settings import ScoreSettings
 from distrec.serving.server.app import build_app
 from distrec.serving.server.live import LiveModel, ServingJob
 from tests.planted import basket_log, item
+from tests.recommend.customers.shop import QUICK
 
 CATALOG = pl.DataFrame(
     {
@@ -101,7 +102,7 @@ def test_only_what_is_in_stock_is_allowed_but_all_is_denied(tmp_path, column):
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("closed") / "run"
     table = pl.DataFrame({"item": ITEMS, "price": [place % 10 for place in range(len(ITEMS))]})
-    distrec.fit(LOG, items=table, model="item-knn", out=folder)
+    distrec.fit(LOG, items=table, settings=QUICK | {"train.epochs": 1, "catalog.features": "none"}, out=folder)
     return folder
 
 
