@@ -63,13 +63,13 @@ class Prepared:
     @property
     def timeline(self) -> Timeline | None:
         """None where there are no purchases: with no users, under a paper's protocol, and in format version 1."""
-        record = self.manifest.content.get("purchases")
+        record = self.manifest["purchases"]
         return Timeline(**record["timeline"]) if record else None
 
     @property
     def event_types(self) -> EventTypes | None:
         """Where they are told apart."""
-        record = self.manifest.content.get("event_types")
+        record = self.manifest["event_types"]
         return EventTypes(**record) if record else None
 
     @property
@@ -81,7 +81,7 @@ class Prepared:
     def why_no_purchases(self) -> str:
         if not self.user_queries():
             return "the log has no users. Name their column with --user-col."
-        if "purchases" in self.manifest.content:
+        if self.manifest["settings"]["data"]["protocol"] != "time":
             return "a paper's protocol keeps none. Remove data.protocol."
         return "an earlier version prepared this log, and kept none. Give the LOG again, with --overwrite."
 
@@ -104,7 +104,7 @@ class Prepared:
 
         A test slice is every row from some time and hash on. So the one that begins later lies past both cuts.
         """
-        ours, theirs = (log.manifest.content.get("test_cut") for log in (self, other))
+        ours, theirs = (log.manifest["test_cut"] for log in (self, other))
         if not (ours and theirs) or self._order() != other._order():
             return None
         return self if ours >= theirs else other

@@ -48,7 +48,7 @@ class ModelSpec:
         source = self.source
         if isinstance(source, Bundle):
             return len(source.vocabulary) if self.rules else source.trained_items
-        return source["items"] - (0 if self.rules else source.content.get("new_items", 0))
+        return source["items"] - (0 if self.rules else source["new_items"])
 
     def applied_to(self, bundle: Bundle) -> Bundle:
         if self.without == "second stage":

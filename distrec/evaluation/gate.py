@@ -92,7 +92,7 @@ def sizes_of(lists: Manifest | None) -> dict[str, int]:
     for file in map(lists.file, lists.names()) if lists else ():
         queries = _column(file, QUERY)
         sizes.update({"lists": queries.n_unique(), "rows in its lists": len(queries)})
-    eligible = lists and lists.content.get("eligible_items")
+    eligible = lists and lists["eligible_items"]
     return dict(sizes) | ({"listable items": eligible} if eligible else {})
 
 
@@ -148,7 +148,7 @@ def log_warnings(log: Manifest) -> Iterator[str]:
 
 
 def _last_day_share(log: Manifest) -> float:
-    ending = log.content.get("ending")
+    ending = log["ending"]
     return ending["last_day_rows"] / ending["usual_day_rows"] if ending else 1
 
 
@@ -172,7 +172,7 @@ def _column(file: Location, name: str) -> pl.Series:
 
 def _time_in_common(ours: Manifest, live: Manifest) -> float:
     """As a share of our log's span, or 1 with no dates. Logs of different weeks need share few of their customers."""
-    mine, theirs = (log.content.get("ending") or {} for log in (ours, live))
+    mine, theirs = (log["ending"] or {} for log in (ours, live))
     if not (theirs and (start := mine.get("first_day"))):
         return 1
     return min(max((theirs["full_until"] - start) / max(mine["full_until"] - start, 1), 0), 1)
@@ -184,10 +184,10 @@ def _progress(ours: Manifest, live: Manifest) -> int:
     end, live_end = _instant(ours["last_time"]), _instant(live["last_time"])
     if end is None or type(end) is not type(live_end):
         return int((rows, end) != (live_rows, live_end))
-    if ours.content.get("ending") and live.content.get("ending"):
+    if ours["ending"] and live["ending"]:
         end, live_end = (ours["ending"]["full_until"], end), (live["ending"]["full_until"], live_end)
     elif rows > live_rows and ours["test_cut"] and live["test_cut"] and ours["test_cut"] > live["test_cut"]:
-        return 1  # times that are no dates, and logs of the first release, may end in a stray
+        return 1  # a log whose last days were not measured may end in a stray
     if end < live_end and rows != live_rows:  # under other filters one and the same log may end a little earlier
         return -1
     return int(end > live_end)

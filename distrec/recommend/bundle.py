@@ -15,7 +15,6 @@ from distrec.data.event_types import EventTypes
 from distrec.data.prepared import Prepared
 from distrec.data.purchase_shards import Customers
 from distrec.data.ragged import Ints, Ragged
-from distrec.data.schema import HISTORIES
 from distrec.data.vectors import ItemVectors
 from distrec.data.vocabulary import Vocabulary
 from distrec.features.content.catalog import Catalog
@@ -25,7 +24,6 @@ from distrec.models.item_encoder import ItemEncoder
 from distrec.models.registry import MODELS
 from distrec.models.user_model import UserModel, UserModels, is_users
 from distrec.recommend.customers.model import CustomerRanker
-from distrec.recommend.second_stage.features import anonymous_features
 from distrec.recommend.second_stage.model import SecondStage
 from distrec.recommend.second_stage.statistics import ItemStatistics
 from distrec.retrieval.ivf_lists import IvfLists
@@ -144,8 +142,7 @@ class Bundle:
         if isinstance(model, UserModel) and "sample_output" in manifest.content:
             model.require_same_output(manifest["sample_output"])
         second, of_customers = tensors.get(_SECOND_STAGE, {}), tensors.get(_CUSTOMERS)
-        in_version_1 = {"second_stage": anonymous_features(model_class.reads == HISTORIES)} if second else {}
-        features, catalog = manifest.content.get("features", in_version_1), Catalog.beside(manifest)
+        features, catalog = manifest["features"], Catalog.beside(manifest)
         stages: dict[str, Any] = {
             stage: SecondStage.from_weights(without_prefix(prefix, second), features[stage])
             for stage, prefix in _STAGES.items()
@@ -164,11 +161,11 @@ class Bundle:
             catalog=catalog,
             content=catalog.content() if catalog and encoder else None,
             item_encoder=encoder,
-            new_items=manifest.content.get("new_items", 0),
-            event_types=EventTypes(**types) if (types := manifest.content.get("event_types")) else None,
-            clock=manifest.content.get("clock"),
+            new_items=manifest["new_items"],
+            event_types=EventTypes(**types) if (types := manifest["event_types"]) else None,
+            clock=manifest["clock"],
             ivf=IvfLists.from_weights(tensors[_INDEX]) if _INDEX in tensors else None,
-            approximation=Approximation(**search) if (search := manifest.content.get("approximation")) else None,
+            approximation=Approximation(**search) if (search := manifest["approximation"]) else None,
             **stages,
         )
 

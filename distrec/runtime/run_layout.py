@@ -8,6 +8,7 @@ PREPARED = "prepared"
 CATALOG = "catalog"
 VECTORS = "vectors"
 CHECKPOINTS = "checkpoints"
+JOB_RECIPE = "recipe.json"  # in each job's folder there
 TENSORBOARD = "tensorboard"
 LISTS = "lists"
 RULES = "lasting-rules"  # that the lists were scored under
@@ -29,11 +30,11 @@ RUN_ENTRIES = (
     RAY_LOG,
 )
 
-# Patterns for what Ray and TensorBoard's writer leave in a run, which no manifest can name.
-RAY_TRAIN_FILES = r"(\.validate_storage_marker|checkpoint_manager_snapshot\.json)"
+# Patterns for what a job, Ray and TensorBoard's writer leave in a run, which no manifest can name.
+BESIDE_CHECKPOINTS = r"(\.validate_storage_marker|checkpoint_manager_snapshot\.json|\.?recipe\.json(\.[0-9a-f]{8})?)"
 UNLISTED = (
     r"ray\.log",
-    rf"{CHECKPOINTS}/[0-9a-f]+/{RAY_TRAIN_FILES}",
+    rf"{CHECKPOINTS}/[0-9a-f]+/{BESIDE_CHECKPOINTS}",
     rf"{TENSORBOARD}/[^/]+/[^/]+/events\.out\.tfevents\.[0-9.]+\.[0-9a-f]{{8}}",
 )
 

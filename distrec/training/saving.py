@@ -26,7 +26,7 @@ def save_bundles(
         "prepared": log.fingerprint,
         "log_settings": log["settings"]["log"],
         "has_users": bool(prepared.user_queries()),
-        "event_types": log.content.get("event_types"),
+        "event_types": log["event_types"],
         "clock": prepared.clock,
         "train_settings": settings.deciding(),
         "warm_start": earlier.fingerprint if earlier else None,

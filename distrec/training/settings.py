@@ -1,11 +1,13 @@
 """How a model is trained, and where its items' features and vectors come from."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from distrec.models.learned import Hyperparameters, Optimizer
 from distrec.runtime.errors import InputError
-from distrec.runtime.settings import fingerprinted, later_setting, setting
+from distrec.runtime.settings import setting
+
+UNDECIDING = "train.checkpoint_seconds", "train.warm_start"
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class TrainSettings:
     second_stage: bool | None = setting(
         None, "Learn a second stage, and keep it if it helps. Unset: for `atem-mix`, and a `contrastive` `mdn`."
     )
-    customers: bool | None = later_setting(
+    customers: bool | None = setting(
         None, "Learn a ranker for known customers, and keep it if it helps. Unset: wherever a second stage is learned."
     )
     recent_popularity: bool | None = setting(
@@ -40,7 +42,7 @@ class TrainSettings:
 
     def deciding(self) -> dict[str, Any]:
         """Those on which the weights depend. A warm start counts by its model, wherever that is kept."""
-        return fingerprinted(self, "checkpoint_seconds", "warm_start")
+        return {name: value for name, value in asdict(self).items() if f"train.{name}" not in UNDECIDING}
 
     def applied_to(self, hyperparameters: Hyperparameters) -> Hyperparameters:
         chosen = {field.name: getattr(self, field.name, None) for field in fields(hyperparameters)}
@@ -53,16 +55,16 @@ class TrainSettings:
 class CustomerSettings:
     """Of the customer ranker."""
 
-    cuts: int | None = later_setting(
+    cuts: int | None = setting(
         None, "The most cuts of the log that it learns from. Unset: 8, or 4 in a large log.", ge=1, le=52
     )
-    weight_decay: float = later_setting(
+    weight_decay: float = setting(
         1.0, "Of its network. A log has few promotions, which a freer one learns by heart.", ge=0, le=100
     )
-    size_power: float = later_setting(0.75, "A purchase weighs its basket's size to minus this power.", ge=0, le=2)
-    dim: int = later_setting(64, "Length of the next-basket model's item vectors.", ge=1, le=1024)
-    epochs: float = later_setting(4.0, "That model's passes over the baskets before the first cut.", ge=1, le=100)
-    repeat_weight: float = later_setting(
+    size_power: float = setting(0.75, "A purchase weighs its basket's size to minus this power.", ge=0, le=2)
+    dim: int = setting(64, "Length of the next-basket model's item vectors.", ge=1, le=1024)
+    epochs: float = setting(4.0, "That model's passes over the baskets before the first cut.", ge=1, le=100)
+    repeat_weight: float = setting(
         0.3, "In that model, of an item that was bought before. Counting finds those anyway.", ge=0, le=10
     )
 

@@ -46,11 +46,7 @@ def compare(run: Run, uris: Sequence[str]) -> dict[str, Any]:
     )
     if replayed:
         # The customer ranker is the same whatever the model, so each model's own lists stand beside it.
-        ranked = [
-            name
-            for name, each in zip(names, manifests, strict=True)
-            if "customer_ranker" in each.content.get("features", ())
-        ]
+        ranked = [name for name, each in zip(names, manifests, strict=True) if "customer_ranker" in each["features"]]
         alone = {f"{name}, model alone": replace(models[name], without="customer ranker") for name in ranked}
         kind = judged_list(run, logs[0], manifests[0])
         job.tasks["new" if kind == ANONYMOUS else kind] = models | alone

@@ -1,6 +1,7 @@
 """The `evaluate` stage: the evaluated model beside the baselines, on the test slice."""
 
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import asdict
 from json import JSONDecodeError
 from typing import Any
 
@@ -16,11 +17,11 @@ from distrec.evaluation.gate import log_warnings
 from distrec.evaluation.verdict import NO_CASES, judged_task, verdict
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.rules.rules import Rules
-from distrec.runtime.artifacts import FORMAT_VERSION, Manifest, fingerprint
+from distrec.runtime.artifacts import FORMAT_VERSION, MANIFEST, Manifest, Recipe, fingerprint
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
+from distrec.runtime.migrations import migrated
 from distrec.runtime.run_layout import METRICS, REPORT
-from distrec.runtime.settings import fingerprinted
 from distrec.serving.batch.inputs import ScoreInputs
 from distrec.workflows.backtesting import add_backtest, advice, backtest_results
 from distrec.workflows.baselines import add_baselines
@@ -33,7 +34,10 @@ from distrec.workflows.summary import summarise
 from distrec.workflows.variants import variants_of
 
 _GENERATOR = "distrec evaluate"  # stands at the top of both files
-_NOTABLE_SHARE = 0.05
+_KIND, _NOTABLE_SHARE = "metrics", 0.05
+# These change no figure, or count by what they lead to.
+_OF_LISTS_ALONE = "k", "queries", "per", "allow", "deny", "users", "keep_seen", "list", "index", "recall"
+_UNDECIDING = ["evaluate.items", *(f"score.{name}" for name in _OF_LISTS_ALONE)]
 
 
 def evaluate(run: Run, lists_are_next: bool = False) -> None:
@@ -43,23 +47,16 @@ def evaluate(run: Run, lists_are_next: bool = False) -> None:
     reports, manifest = own_reports(run.folder), evaluated_manifest(run.folder, run.config.classes)
     prepared = run.prepared_for(manifest)
     names = item_names(run, prepared, manifest)
-    settings = (
-        fingerprinted(replace(run.config.evaluate, items=None)),
-        keeps_seen(run, manifest),
-        run.config.score.novelty,
-    )
     judged = judged_list(run, prepared, manifest, lists_are_next)
-    replayed = [judged, run.config.score.recent_items] * bool(prepared.timeline)
     given = ScoreInputs.open(run.config.score, run.config.log_like(manifest["log_settings"]), None, run.scratch)
-    rules = given.rules if "features" in manifest.content else Rules()  # format version 1 had no row for them
-    ruled = [given.fingerprint(), repr(replace(rules, allow=None, deny=None))] * bool(rules)
-    inputs = fingerprint(manifest.content, settings, asdict(names), *replayed, *ruled)
-    if len(reports) == 2 and not run.overwrite and (results := _stored_results(run.folder, inputs)):
+    recipe = _recipe(run, manifest, prepared, names, judged, given)
+    if len(reports) == 2 and not run.overwrite and (results := _stored_results(run.folder, recipe)):
         run.console.say(f"Already evaluated: {run.folder / METRICS}", style="bold")
     else:
-        results, page = _evaluation(run, manifest, prepared, names, judged, rules)
+        results, page = _evaluation(run, manifest, prepared, names, judged, given.rules)
+        results["recipe"] = recipe.record
         (run.folder / REPORT).write_text(page)
-        (run.folder / METRICS).write_json(results | {"evaluation": fingerprint(inputs, results, page)})
+        (run.folder / METRICS).write_json(results | {"evaluation": fingerprint(manifest.fingerprint, results, page)})
     summarise(run, results)
 
 
@@ -80,13 +77,29 @@ def current_results(run: Run) -> dict[str, Any]:
     return (run.folder / METRICS).read_json()
 
 
-def _stored_results(folder: Location, inputs: str) -> dict[str, Any] | None:
-    """Provided that both files are whole, belong together, and were made from these inputs."""
-    try:
+def _recipe(
+    run: Run, manifest: Manifest, prepared: Prepared, names: ItemNames, judged: str, given: ScoreInputs
+) -> Recipe:
+    inputs = {
+        "model": fingerprint(manifest.fingerprint, manifest["files"]),
+        "names": fingerprint(asdict(names)),
+        "keep_seen": keeps_seen(run, manifest),
+        "list": judged,
+        "rules": given.fingerprint() if given.rules else None,
+    }
+    hints = {"manifest": manifest.folder / MANIFEST, "names": asdict(names), "rules": given.rules}
+    sections = {"evaluate": run.config.evaluate, "score": run.config.score}
+    return Recipe(_KIND, inputs, sections, _UNDECIDING, hints | {"has_timeline": bool(prepared.timeline)})
+
+
+def _stored_results(folder: Location, recipe: Recipe) -> dict[str, Any] | None:
+    """Provided that both files are whole, belong together, and were made by this recipe."""
+    with suppress(ValueError, KeyError):
         results, page = (folder / METRICS).read_json(), (folder / REPORT).read_text()
-    except ValueError:
-        return None
-    return results if results.pop("evaluation", None) == fingerprint(inputs, results, page) else None
+        seal, current = results.pop("evaluation"), migrated(_KIND, results)
+        if any(seal == fingerprint(each, results, page) for each in recipe.fingerprints(current)):
+            return current
+    return None
 
 
 def _evaluation(

@@ -1,6 +1,5 @@
 """The `prepare` stage."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -10,12 +9,11 @@ from distrec.data.preparing.executor import Executor, Map
 from distrec.data.preparing.prepare import write_prepared
 from distrec.data.reading.log import open_log
 from distrec.data.schema import BASKET, BASKETS, HISTORIES, USER
-from distrec.runtime.artifacts import Artifact, Draft, Manifest, fingerprint
+from distrec.runtime.artifacts import Draft, Manifest, Recipe
 from distrec.runtime.console import Console
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import PREPARED
-from distrec.runtime.settings import fingerprinted
 from distrec.workflows.config import SECTIONS
 from distrec.workflows.run import Run
 
@@ -35,20 +33,13 @@ def prepare(run: Run, source: Any, *, ray_is_next: bool = False) -> Prepared:
         else HISTORIES
     )
     unit = run.config.model(offered).kind.reads or offered
-    settings = _settings(run)
     run.claim()
     tasks, map_ = _on_ray(run) if run.may_use_ray and run.cluster.is_named else (0, map)
 
-    def identity(version: int) -> str:
-        digest = log.fingerprint(map_, amounts=version > 1)
-        return fingerprint(digest, unit, _settings(run, fingerprinted), *[version] * (version > 1))
-
-    # Only a log with users has more to it than in format version 1. Prepared then, it stands until --overwrite.
-    artifact = Artifact(run.folder / PREPARED, KIND, identity(2 if USER in log.schema else 1))
-    stored = None if run.overwrite else Manifest.find(artifact.folder, KIND)
-    if (stored and stored["format_version"] == 1 and stored.fingerprint == identity(1)) or artifact.finished(
-        run.overwrite
-    ):
+    hints = {"has_users": USER in log.schema, "digest_without_amounts": partial(log.fingerprint, map_, amounts=False)}
+    recipe = Recipe(KIND, {"log": log.fingerprint(map_), "unit": unit}, _sections(run), hints=hints)
+    (artifact,) = recipe.artifacts(run.folder / PREPARED, overwrite=run.overwrite)
+    if artifact.finished(run.overwrite):
         run.console.say(f"Already prepared: {artifact.folder}", style="bold")
         return Prepared.open(artifact.folder)
     what = log.files[0] if len(log.files) == 1 else f"{len(log.files):,} files"
@@ -56,7 +47,7 @@ def prepare(run: Run, source: Any, *, ray_is_next: bool = False) -> Prepared:
     if ray_is_next and log.size >= _BYTES_WORTH_A_HEAD_START:
         run.cluster.start()
     with artifact.writing() as draft:
-        draft.details["settings"] = settings
+        draft.details["settings"] = {name: asdict(each) for name, each in _sections(run).items()}
         # The only place that all nodes can reach is the run's folder.
         place = draft if tasks else Draft(Location.parse(run.scratch))
         scratch = Draft(place.folder, f"{place.prefix}scratch-")
@@ -78,8 +69,8 @@ def already_prepared(run: Run) -> Prepared:
             f"{run.folder} was prepared as {prepared.unit}, but {model} reads {kind.reads}. "
             f"Give the LOG again, with --model {model} --overwrite."
         )
-    for section, values in _settings(run).items():
-        for name, value in values.items():
+    for section, settings in _sections(run).items():
+        for name, value in asdict(settings).items():
             used = prepared.manifest["settings"][section].get(name, getattr(SECTIONS[section], name))
             if f"{section}.{name}" in run.config.given and value != used:
                 raise InputError(
@@ -96,8 +87,8 @@ def _on_ray(run: Run) -> tuple[int, Map]:
     return tasks, partial(map_tasks, run.config.cluster)
 
 
-def _settings(run: Run, as_dict: Callable[[Any], dict[str, Any]] = asdict) -> dict[str, dict[str, Any]]:
-    return {"log": as_dict(run.config.log), "data": as_dict(run.config.data)}
+def _sections(run: Run) -> dict[str, Any]:
+    return {"log": run.config.log, "data": run.config.data}
 
 
 def _summarise(manifest: Manifest, console: Console) -> None:

@@ -98,7 +98,7 @@ def _candidate(run: Run) -> Snapshot:
             f"{run.folder / LISTS} holds another model's lists. Run `distrec score RUN --out RUN/{LISTS} --overwrite`."
         )
     lists, rules = snapshot.artifacts.get(LISTS), snapshot.artifacts.get(RULES)
-    if lists and lists.content.get("lasting_rules") and not (rules and rules.fingerprint == lists.fingerprint):
+    if lists and lists["lasting_rules"] and not (rules and rules.fingerprint == lists.fingerprint):
         raise InputError(
             f"{run.folder / RULES} lacks the rules that the lists were scored under, which a version must keep. "
             f"Run `distrec score RUN --out RUN/{LISTS}` with them again."

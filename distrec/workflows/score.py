@@ -19,11 +19,10 @@ from distrec.recommend.reranker import check_novelty
 from distrec.recommend.rules.lasting import lasting, published_rules, write_rules
 from distrec.recommend.rules.rules import NEEDS_FEATURES, Rules
 from distrec.retrieval.tuning import Tuning
-from distrec.runtime.artifacts import Artifact, Draft, fingerprint, remove_if_ours
+from distrec.runtime.artifacts import Artifact, Draft, Recipe, remove_if_ours
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import FINAL, LISTS, RULES
-from distrec.runtime.settings import fingerprinted
 from distrec.runtime.store.version import is_version
 from distrec.serving.batch.inputs import ScoreInputs
 from distrec.serving.batch.parts import parts_of
@@ -35,6 +34,7 @@ from distrec.workflows.shipped import shipped_list
 
 KIND = "lists"
 _COUNTS = ("queries", "rows", "popular", "unknown_items", "unknown_users", "unknown_filter_ids", "new_items")
+_IN_INPUTS = [f"score.{name}" for name in ("queries", "per", "allow", "deny", "users")]
 _REMOVED = "removed by "
 _WAYS = ("proved", "approximate", "scanned")  # in which the model's lists were found
 
@@ -68,12 +68,9 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
         settings = replace(settings, list=None)
     if per == "user" and settings.kind != "again":  # however they were asked for, these are the same lists
         settings = replace(settings, keep_seen=settings.kind == "next", list=None)
-    choices = fingerprinted(replace(settings, queries=None, allow=None, deny=None, users=None)) | {"per": per}
-    artifact = Artifact(
-        out,
-        KIND,
-        fingerprint(bundle.fingerprint, inputs.fingerprint(), choices, *[newer] * bool(newer), *published.bars),
-    )
+    made_from = {"model": bundle.fingerprint, "files": inputs.fingerprint(), "catalog": newer, "per": per}
+    recipe = Recipe(KIND, made_from | {"published_rules": published.bars or None}, {"score": settings}, _IN_INPUTS)
+    (artifact,) = recipe.artifacts(out, overwrite=run.overwrite)
     if artifact.finished(run.overwrite):
         _keep_rules(run, kept, artifact)
         run.console.say(f"Already scored: {out}", style="bold")
@@ -96,7 +93,7 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
         draft.details.update(
             list=shipped_list(settings, per, knows_users),
             model=bundle.fingerprint,
-            settings=choices,
+            settings=asdict(replace(settings, queries=None, allow=None, deny=None, users=None)) | {"per": per},
             lasting_rules=kept.bars,
             eligible_items=len(eligible.codes),
             counts=counts,

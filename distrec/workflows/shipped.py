@@ -25,8 +25,7 @@ def shipped_list(settings: ScoreSettings, per: str, queries_have_users: bool) ->
 
 
 def kind_of(lists: Manifest | None) -> str:
-    """Format version 1 did not say, and judged every run by anonymous cases."""
-    return lists.content.get("list", ANONYMOUS) if lists else ANONYMOUS
+    return (lists["list"] if lists else None) or ANONYMOUS
 
 
 def judged_list(run: Run, prepared: Prepared, model: Manifest, lists_are_next: bool = False) -> str:

@@ -17,7 +17,7 @@ from distrec.runtime.artifacts import Manifest, fingerprint
 from distrec.runtime.errors import without_credentials
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import BEST, EVALUATED, METRICS, PREPARED, REPORT, TRIALS, TUNING
-from distrec.runtime.settings import later_setting
+from distrec.runtime.settings import setting
 from distrec.runtime.threads import in_background
 
 _IDENTITY, _CONTENT = "distrec.identity", "distrec.content"
@@ -26,11 +26,9 @@ _BATCH = 100  # the most settings that MLflow takes at once
 
 @dataclass(frozen=True)
 class MlflowSettings:
-    uri: str | None = later_setting(
-        None, "A tracking URI. Unset: `MLFLOW_TRACKING_URI`, or else no tracking.", min_length=1
-    )
-    experiment: str | None = later_setting(None, "Unset: `MLFLOW_EXPERIMENT_NAME`, or else `distrec`.", min_length=1)
-    seconds: float = later_setting(60.0, "How long to wait for MLflow, after which the job goes on.", gt=0, le=3600)
+    uri: str | None = setting(None, "A tracking URI. Unset: `MLFLOW_TRACKING_URI`, or else no tracking.", min_length=1)
+    experiment: str | None = setting(None, "Unset: `MLFLOW_EXPERIMENT_NAME`, or else `distrec`.", min_length=1)
+    seconds: float = setting(60.0, "How long to wait for MLflow, after which the job goes on.", gt=0, le=3600)
 
 
 @dataclass(frozen=True)

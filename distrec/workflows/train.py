@@ -10,15 +10,15 @@ from distrec.models.learned import LearnedModel
 from distrec.models.registry import BASELINES
 from distrec.models.user_model import UserModel
 from distrec.recommend.bundle import KIND, Bundle, bundle_manifest
-from distrec.runtime.artifacts import Artifact, Manifest, fingerprint, remove_if_ours
+from distrec.runtime.artifacts import Artifact, Manifest, Recipe, fingerprint, note_job, remove_if_ours
 from distrec.runtime.errors import InputError
-from distrec.runtime.run_layout import CHECKPOINTS, EVALUATED, FINAL, LISTS, RAY_TRAIN_FILES
-from distrec.runtime.settings import fingerprinted
+from distrec.runtime.run_layout import BESIDE_CHECKPOINTS, CHECKPOINTS, EVALUATED, FINAL, JOB_RECIPE, LISTS
 from distrec.training.baselines import fit_on_train_slice, fit_on_whole_log
 from distrec.training.checkpoint_store import CheckpointStore
 from distrec.training.counting import counted_as_of, tuned_settings
 from distrec.training.job import ModelJob
 from distrec.training.saving import save_bundles
+from distrec.training.settings import UNDECIDING
 from distrec.training.warm_start import WarmStart
 from distrec.workflows.catalog import CatalogSource
 from distrec.workflows.evaluate import own_reports
@@ -36,15 +36,24 @@ class Plan:
         if config.train.customers and not prepared.timeline:
             raise InputError(f"train.customers needs customers' purchases, but {prepared.why_no_purchases}")
         self._source = source = VectorSource(run, prepared, settings.dim) if kind.needs_vectors else None
-        inputs = prepared.manifest.fingerprint, source and source.artifact.fingerprint
-        later = filter(None, [fingerprinted(config.customers), issubclass(kind, UserModel) and kind.source()])
-        cold = fingerprint(inputs, name, fingerprinted(settings), config.train.deciding(), *later)
-        # To format version 1, --items gave only names for the report. A run of that time stands until --overwrite.
-        stored = None if run.overwrite else Manifest.find(run.folder / FINAL, KIND)
-        is_of_version_1 = stored is not None and "features" not in stored.content
-        self._items = items = CatalogSource(run, prepared) if config.catalog.file and not is_of_version_1 else None
-        cold = fingerprint(cold, items.artifact.fingerprint) if items else cold
-        self.fingerprint, self._warm = _start(run, prepared, name, cold)
+        self._items = items = CatalogSource(run, prepared) if config.catalog.file else None
+        code = kind.source() if issubclass(kind, UserModel) else None
+        inputs = {
+            "prepared": prepared.manifest.fingerprint,
+            "vectors": source and source.artifact.fingerprint,
+            "catalog": items and items.artifact.fingerprint,
+            "model": name,
+            "code": code and fingerprint(code),
+            "warm_start": None,
+        }
+        sections = {"model": settings, "train": config.train, "customers": config.customers}
+        self.recipe, self._warm = _start(
+            run, prepared, name, Recipe(KIND, inputs, sections, UNDECIDING, {"source": code})
+        )
+        final, evaluated = self.recipe.artifacts(
+            run.folder / FINAL, run.folder / EVALUATED, overwrite=run.overwrite, checkpoints=run.folder / CHECKPOINTS
+        )
+        self.artifacts, self.fingerprint = {EVALUATED: evaluated, FINAL: final}, final.fingerprint
 
     def catalog(self) -> Catalog | None:
         return self._items.make() if self._items else None
@@ -68,19 +77,20 @@ class Plan:
 def train(run: Run, prepared: Prepared, launch: Launch = on_ray, final: bool = True) -> None:
     run.claim()
     plan, last = Plan(run, prepared), FINAL if final else EVALUATED
-    artifacts = {phase: Artifact(run.folder / phase, KIND, plan.fingerprint) for phase in (EVALUATED, FINAL)}
-    finished = {phase: artifact.finished(run.overwrite) for phase, artifact in artifacts.items()}
+    finished = {phase: artifact.finished(run.overwrite) for phase, artifact in plan.artifacts.items()}
     if finished[EVALUATED] and finished[last]:
         run.console.say(f"Already trained: {run.folder / last}", style="bold")
         return
     # They must not pass for this model's.
     outdated = own_reports(run.folder)
-    artifacts = {phase: artifacts[phase] for phase in (EVALUATED, last)}
+    artifacts = {phase: plan.artifacts[phase] for phase in (EVALUATED, last)}
     if plan.model.name in BASELINES:
         _note_idle_catalog(run, plan.model.name, catalog := plan.catalog())
         _fit_baseline(run, prepared, plan.model.name, plan.model.settings, artifacts, catalog)
     else:
-        launch(run, plan.job(launch, artifacts))
+        job = plan.job(launch, artifacts)
+        note_job(run.folder / CHECKPOINTS, artifacts[last])
+        launch(run, job)
     for each in outdated:
         each.remove()
     if not final and not finished[FINAL]:
@@ -99,8 +109,8 @@ def _note_idle_catalog(run: Run, name: str, catalog: Catalog | None) -> None:
         run.console.say(f"  {name} learns nothing from the catalog here. Its columns still serve for names and rules.")
 
 
-def _start(run: Run, prepared: Prepared, name: str, cold: str) -> tuple[str, WarmStart | None]:
-    """The model's fingerprint, given that of a cold start, and the model that it goes on from."""
+def _start(run: Run, prepared: Prepared, name: str, cold: Recipe) -> tuple[Recipe, WarmStart | None]:
+    """The model's recipe, given that of a cold start, and the model that it goes on from."""
     if run.config.train.warm_start is None:
         return cold, None
     warm = WarmStart.find(run.config.train.warm_start, name, run.config.classes)
@@ -111,13 +121,13 @@ def _start(run: Run, prepared: Prepared, name: str, cold: str) -> tuple[str, War
         )
         return cold, None
 
-    def after(earlier: str | None) -> str:
-        return fingerprint(cold, earlier) if earlier else cold
+    def after(earlier: str | None) -> Recipe:
+        return replace(cold, inputs={**cold.inputs, "warm_start": earlier})
 
     # Once a run is published, its store holds the run itself. The same command then has nothing left to do.
     own = Manifest.find(run.folder / EVALUATED, KIND)
-    if own and own.fingerprint == warm.earlier.fingerprint == after(own["warm_start"]):
-        return own.fingerprint, warm if own["warm_start"] else None
+    if own and own.fingerprint == warm.earlier.fingerprint and after(own["warm_start"]).made(own.content):
+        return after(own["warm_start"]), warm if own["warm_start"] else None
     return after(warm.earlier.fingerprint), warm
 
 
@@ -154,5 +164,6 @@ def _counted(prepared: Prepared, name: str, settings: Any) -> dict[str, Bundle]:
 def _remove_other_checkpoints(run: Run, identity: str) -> None:
     others = [info.base_name for info in (run.folder / CHECKPOINTS).children() if info.base_name != identity]
     for name in others:
-        if (store := CheckpointStore(run.folder / CHECKPOINTS, name)).is_ours:
-            remove_if_ours(store.folder, [RAY_TRAIN_FILES])
+        store = CheckpointStore(run.folder / CHECKPOINTS, name)
+        if store.is_ours or (store.folder / JOB_RECIPE).exists():
+            remove_if_ours(store.folder, [BESIDE_CHECKPOINTS])

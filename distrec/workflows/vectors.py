@@ -6,11 +6,10 @@ from distrec.data.vectors import SuppliedVectors, write_vectors
 from distrec.data.vocabulary import UNKNOWN
 from distrec.models.mdn.cbow import CbowSettings
 from distrec.recommend.bundle import Bundle, bundle_manifest
-from distrec.runtime.artifacts import Artifact, Manifest, fingerprint
+from distrec.runtime.artifacts import Manifest, Recipe, note_job
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
-from distrec.runtime.run_layout import EVALUATED, FINAL, VECTORS
-from distrec.runtime.settings import fingerprinted
+from distrec.runtime.run_layout import CHECKPOINTS, EVALUATED, FINAL, VECTORS
 from distrec.training.job import CbowJob
 from distrec.training.settings import TrainSettings
 from distrec.workflows.launch import Launch
@@ -35,17 +34,18 @@ class VectorSource:
             TrainSettings(settings.epochs, seed=run.config.train.seed),
         )
         self.learned = not (settings.file or settings.run)
-        source = (
-            [fingerprinted(part) for part in self._cbow]
-            if self.learned
-            else [self._supplied and self._supplied.fingerprint(), *(b.fingerprint for b in self._bundles.values())]
+        source = [self._supplied and self._supplied.fingerprint(), *(b.fingerprint for b in self._bundles.values())]
+        inputs = {"prepared": prepared.manifest.fingerprint, "source": None if self.learned else source}
+        recipe = Recipe(KIND, inputs, dict(zip(("cbow", "train"), self._cbow, strict=True)) if self.learned else {})
+        (self.artifact,) = recipe.artifacts(
+            run.folder / VECTORS, overwrite=run.overwrite, checkpoints=run.folder / CHECKPOINTS
         )
-        self.artifact = Artifact(run.folder / VECTORS, KIND, fingerprint(prepared.manifest.fingerprint, source))
 
     def make(self, launch: Launch) -> Manifest:
         if self.artifact.finished(self._run.overwrite):
             self._run.console.say(f"Item vectors are ready: {self.artifact.folder}", style="bold")
         elif self.learned:
+            note_job(self._run.folder / CHECKPOINTS, self.artifact)
             launch(
                 self._run,
                 CbowJob("CBOW item vectors", self.artifact.fingerprint, self._prepared, *self._cbow, self.artifact),

@@ -6,7 +6,7 @@ from typing import Literal
 
 from distrec.data.schema import EVENT, QUANTITY, RANKER, RATING, TEST, VALIDATION
 from distrec.runtime.errors import InputError
-from distrec.runtime.settings import later_setting, setting
+from distrec.runtime.settings import setting
 
 Types = str | int | list[str | int] | None
 _RANKER_ROWS = 2000  # that a second stage needs
@@ -21,20 +21,14 @@ class DataSettings:
     )
     max_items: int = setting(50_000_000, "A log with more different items is refused.", ge=2, le=1_000_000_000)
     window_days: int | None = setting(None, "Learn from only the log's last so many days.", ge=1, le=36_500)
-    max_gap_days: int = later_setting(7, "A few rows dated more days than this after the rest are dropped.", ge=1)
-    max_user_share: float = later_setting(
+    max_gap_days: int = setting(7, "A few rows dated more days than this after the rest are dropped.", ge=1)
+    max_user_share: float = setting(
         0.25, "A customer with a larger share of all rows, or of the held-out ones, is not learned from.", gt=0, le=1
     )
     events: Types = setting(None, "Keep only these event types, as in `click,buy`.")
-    predicted_events: Types = later_setting(
-        None, "The event types that lists are for. The others are context. Unset: all."
-    )
-    owned_events: Types = later_setting(
-        None, "The types that bar an item from a list, or `none`. Unset: the predicted ones."
-    )
-    event_weights: Types = later_setting(
-        None, "In training, as in `view=0.2,buy=1`. Unset: 1 if predicted, and else 0.1."
-    )
+    predicted_events: Types = setting(None, "The event types that lists are for. The others are context. Unset: all.")
+    owned_events: Types = setting(None, "The types that bar an item from a list, or `none`. Unset: the predicted ones.")
+    event_weights: Types = setting(None, "In training, as in `view=0.2,buy=1`. Unset: 1 if predicted, and else 0.1.")
     min_rating: float | None = setting(None, "Keep only rows with at least this rating.", allow_inf_nan=False)
     drop_returns: bool = setting(False, "Leave out returns and cancellations: rows with a quantity of zero or less.")
     future: int = setting(2, "How many events after a history's window are predicted.", ge=1, le=100)

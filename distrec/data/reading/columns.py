@@ -7,7 +7,7 @@ from distrec.data.reading.formats.headers import BASKET_A_LINE, Layout, fold
 from distrec.data.reading.formats.table import Table, shortened
 from distrec.data.schema import BASKET, EVENT, ITEM, PRICE, QUANTITY, QUERY, RATING, TIME, USER
 from distrec.runtime.errors import InputError, did_you_mean
-from distrec.runtime.settings import later_setting, setting
+from distrec.runtime.settings import setting
 
 Columns = dict[str, list[str]]  # role -> headers
 
@@ -49,12 +49,10 @@ class LogSettings:
     event_col: str | None = setting(None, "The column of event types, for data.events.")
     rating_col: str | None = setting(None, "The column of ratings, for data.min_rating.")
     quantity_col: str | None = setting(None, "The column of quantities, or `none`.")
-    price_col: str | None = later_setting(None, "The column of prices for one unit, or `none`.")
-    weight_col: str | None = later_setting(
-        None, "A column of numbers by which events weigh in training, for histories."
-    )
+    price_col: str | None = setting(None, "The column of prices for one unit, or `none`.")
+    weight_col: str | None = setting(None, "A column of numbers by which events weigh in training, for histories.")
     separator: str | None = setting(None, "What stands between fields. By default the first lines show it.")
-    quotes: bool = later_setting(True, "Whether double quotes enclose values. If not, they are text like any other.")
+    quotes: bool = setting(True, "Whether double quotes enclose values. If not, they are text like any other.")
     item_separator: str | None = setting(None, "What stands between items, where a row holds a list of them.")
     columns: str | list[str] | None = setting(
         None, "Names for every column of a log with no header, as in `user,item`."
@@ -63,11 +61,11 @@ class LogSettings:
         None, "Lines to pass over unread, such as a header that log.columns replaces.", ge=0, le=50
     )
     sheets: str | None = setting(None, "The sheets of a workbook to read, if several hold a log, as in `2023,2024`.")
-    orders: str | None = later_setting(
+    orders: str | None = setting(
         None,
         "A table with a row for each order. Its columns, such as the user and time, are joined to the log's lines.",
     )
-    fill_down: bool = later_setting(
+    fill_down: bool = setting(
         False, "Whether a row with no basket is in that of the row above, as under a spreadsheet's merged cells."
     )
     missing: str | list[str] | None = setting(None, "Values that stand for an empty field, as in `NULL,guest`.")

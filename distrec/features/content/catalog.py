@@ -26,7 +26,7 @@ class Catalog:
 
     @classmethod
     def beside(cls, bundle: Manifest) -> Self | None:
-        if not (wanted := bundle.content.get("catalog")):
+        if not (wanted := bundle["catalog"]):
             return None
         found = Manifest.find(bundle.folder.parent / CATALOG, KIND)
         if found is None or found.fingerprint != wanted:

@@ -22,7 +22,7 @@ from distrec.models.precision import has_fast_bf16
 from distrec.models.queries import Queries
 from distrec.models.softmax import sampled_softmax_loss
 from distrec.models.windows import Batch, Histories, WindowBatches
-from distrec.runtime.settings import later_setting, setting
+from distrec.runtime.settings import setting
 
 VECTORS, BIAS = "vectors", "bias"
 _HIDDEN_WINDOWS = 0.15  # that are read with no types or gaps, since a query may have none
@@ -42,14 +42,12 @@ class MdnSettings:
     tune_vectors: bool | None = setting(None, "Train the item vectors too. Unset: only CBOW's, if `contrastive`.")
     noise_items: int = setting(256, "Noise items that each instance is told apart from.", ge=1, le=4096)
     noise_sharing: int = setting(256, "Instances that share one draw of noise items.", ge=1)
-    half_life: float = later_setting(
+    half_life: float = setting(
         0.0, "An event's weight halves with each such share of the log after it. 0: never.", ge=0, le=100
     )
-    dropout: float = later_setting(0.2, "For `self-attention`.", ge=0, lt=1)
-    time_gaps: bool | None = later_setting(
-        None, "Read the time between events. Unset: with `self-attention`, given times."
-    )
-    event_types: int = later_setting(0, "How many types of event it reads. The log decides.", ge=0)
+    dropout: float = setting(0.2, "For `self-attention`.", ge=0, lt=1)
+    time_gaps: bool | None = setting(None, "Read the time between events. Unset: with `self-attention`, given times.")
+    event_types: int = setting(0, "How many types of event it reads. The log decides.", ge=0)
 
     def for_log(self, event_types: int, has_times: bool) -> Self:
         wanted = self.encoder == "self-attention" if self.time_gaps is None else self.time_gaps

@@ -6,13 +6,14 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from distrec.runtime.artifacts.checksum import fingerprint
 from distrec.runtime.artifacts.drafts import DiskDrafts, Draft, StoreDrafts
 from distrec.runtime.artifacts.lock import locked
-from distrec.runtime.artifacts.manifest import FORMAT_VERSION, MANIFEST, Manifest
+from distrec.runtime.artifacts.manifest import MANIFEST, Manifest
+from distrec.runtime.checksum import fingerprint
 from distrec.runtime.errors import InputError
 from distrec.runtime.full_disk import naming_full_disk
 from distrec.runtime.location import Location
+from distrec.runtime.migrations import FORMAT_VERSION, Record
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Artifact:
     folder: Location
     kind: str
     fingerprint: str
+    recipe: Record | None = None  # as `Recipe.record` has it
 
     def finished(self, overwrite: bool) -> bool:
         """Whether this very output is there already. Other output may be replaced only with `overwrite`."""
@@ -58,7 +60,7 @@ class Artifact:
                 files = draft.entries()
                 self.require_replaceable()
                 confirm_lock()
-                drafts.commit(draft, header | draft.details | {"files": files})
+                drafts.commit(draft, header | draft.details | {"recipe": self.recipe, "files": files})
             except BaseException:
                 with suppress(OSError, InputError):  # the first failure says more
                     confirm_lock()

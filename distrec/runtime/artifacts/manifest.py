@@ -9,19 +9,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from distrec.runtime.artifacts.checksum import sealed, unsealed
+from distrec.runtime.checksum import sealed, unsealed
 from distrec.runtime.errors import DamagedFileError, InputError, LaterVersionError
 from distrec.runtime.location import Location
+from distrec.runtime.migrations import FORMAT_VERSION, migrated
 
 MANIFEST = "manifest.json"
-FORMAT_VERSION = 2
 _READERS, _BLOCK_BYTES = 8, 8 << 20
 
 
 @dataclass(frozen=True)
 class Manifest:
     folder: Location
-    content: dict[str, Any]
+    content: dict[str, Any]  # with today's keys
+    as_stored: dict[str, Any] | None = field(default=None, kw_only=True, repr=False, compare=False)
     _whole: set[str] = field(default_factory=set, init=False, repr=False, compare=False)  # names checked so far
 
     @classmethod
@@ -31,8 +32,9 @@ class Manifest:
         if not file.exists():
             return None
         try:
-            manifest = cls(folder, content := unsealed(file.read_json()))
-            found, newer = content["kind"], content["format_version"] > FORMAT_VERSION
+            stored = unsealed(file.read_json())
+            found, newer = stored["kind"], stored["format_version"] > FORMAT_VERSION
+            manifest = cls(folder, migrated(found, stored), as_stored=stored)
             strays = [] if newer else [each for each in manifest.names() + manifest.paths() if not _is_plain_name(each)]
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             message = f"{file} is damaged or is not distrec's. Restore or remove it, or use another folder."
@@ -46,7 +48,7 @@ class Manifest:
         return manifest
 
     def write(self) -> None:
-        (self.folder / MANIFEST).write_json(sealed(self.content))
+        (self.folder / MANIFEST).write_json(sealed(self.as_stored or self.content))
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.content:
@@ -105,7 +107,7 @@ class Manifest:
     def _require_whole(self, name: str, copy: Location) -> None:
         entry, info = self._entry(name), copy.info()
         has_its_size = info.is_file and info.size == entry.get("bytes")
-        if not has_its_size or ("crc32" in entry and entry_for(copy)["crc32"] != entry["crc32"]):
+        if not has_its_size or entry_for(copy)["crc32"] != entry.get("crc32"):
             file = self.folder / entry["path"]
             raise DamagedFileError(
                 f"{file} is missing or damaged. Restore it, or make it again with --overwrite.", file

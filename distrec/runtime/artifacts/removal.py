@@ -5,9 +5,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from distrec.runtime.artifacts.checksum import unsealed
 from distrec.runtime.artifacts.drafts import MARK
 from distrec.runtime.artifacts.manifest import MANIFEST
+from distrec.runtime.checksum import unsealed
 from distrec.runtime.location import Location
 
 # What a killed writer leaves, and what a Mac adds to any folder that is looked at.

@@ -21,7 +21,7 @@ class ClusterSettings:
     collective_seconds: float = setting(
         3600, "How long a training worker waits for the others, as while the first saves.", gt=0, le=604_800
     )
-    cuda_graphs: bool = setting(True, "Backtest the train step on a GPU as a CUDA graph.")
+    cuda_graphs: bool = setting(True, "Replay the train step on a GPU as a CUDA graph.")
 
 
 @dataclass(frozen=True)

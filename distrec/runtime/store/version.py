@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
@@ -50,7 +50,7 @@ class Snapshot:
                 _copy(self.folder / name, target / name)
         for stage, manifest in self.artifacts.items():
             manifest.verify()
-            copy = Manifest(target / stage, manifest.content)
+            copy = replace(manifest, folder=target / stage)
             copy.folder.make_folder()
             for path in manifest.paths():
                 _copy(manifest.folder / path, copy.folder / path)
@@ -74,7 +74,7 @@ class Version:
 
     @classmethod
     def recorded(cls, store: Location, name: str) -> Self:
-        """By its own record. The first release wrote none."""
+        """By its own record or, with none, by its files."""
         path = f"{VERSIONS}/{name}"
         try:
             if (record := store / path / _RECORD).exists():

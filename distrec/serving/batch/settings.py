@@ -9,7 +9,7 @@ from distrec.recommend.eligible import MAX_K
 from distrec.recommend.reranker import MAX_NOVELTY
 from distrec.recommend.rules.rules import MAX_STRENGTH
 from distrec.runtime.errors import InputError
-from distrec.runtime.settings import later_setting, setting
+from distrec.runtime.settings import setting
 
 
 @dataclass(frozen=True)
@@ -20,24 +20,22 @@ class ScoreSettings:
     allow: str | None = setting(None, "A file of the only items that may be listed, for all or by a key.", min_length=1)
     deny: str | None = setting(None, "A file of items that are never listed.", min_length=1)
     keep_seen: bool = setting(False, "Let a list hold its query's own items.")
-    list: Kind | None = later_setting(
+    list: Kind | None = setting(
         None,
         "A customer's `new` items, `next` basket, or items to buy `again`. Per item: `together` or `similar`.",
     )
-    users: str | None = later_setting(
+    users: str | None = setting(
         None, "A table of users, with a column such as `store` that binds their lists.", min_length=1
     )
-    where: str | None = later_setting(
-        None, "A condition in SQL on the catalog's columns, as in `price < 100`.", min_length=1
-    )
-    max_per: str | tuple[str, ...] = later_setting(
+    where: str | None = setting(None, "A condition in SQL on the catalog's columns, as in `price < 100`.", min_length=1)
+    max_per: str | tuple[str, ...] = setting(
         (), "The most items of a list that share a value, as in `brand=2,aisle=5`."
     )
-    boost: str | None = later_setting(None, "A column of the catalog whose high values are favoured.", min_length=1)
-    boost_strength: float = later_setting(
+    boost: str | None = setting(None, "A column of the catalog whose high values are favoured.", min_length=1)
+    boost_strength: float = setting(
         1.0, "What the highest value adds to an item's log odds.", ge=-MAX_STRENGTH, le=MAX_STRENGTH
     )
-    new_slots: int = later_setting(0, "Places in each list that are reserved for items with no events.", ge=0)
+    new_slots: int = setting(0, "Places in each list that are reserved for items with no events.", ge=0)
     novelty: float = setting(
         0.0,
         "Trades accuracy for less popular items: a score loses this times the log of its item's count.",

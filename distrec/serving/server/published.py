@@ -18,7 +18,7 @@ class PublishedLists:
     """Memory holds the queries' ids, and the parts that were asked for lately."""
 
     def __init__(self, manifest: Manifest) -> None:
-        self.manifest, self.kind, self._files = manifest, manifest.content.get("list"), []
+        self.manifest, self.kind, self._files = manifest, manifest["list"], []
         for name in manifest.names():
             with manifest.file(name).open() as source:
                 self._files.append(source.read_buffer())  # mapped, so that it outlasts a version that is pruned
@@ -31,9 +31,7 @@ class PublishedLists:
     def of_users(cls, model: Manifest, known: Self | None = None) -> Self | None:
         """Where the model's run has lists per user that this model made. `known` is kept if it is still those."""
         lists = Manifest.find(model.folder.parent / LISTS, "lists")
-        if not (
-            lists and lists["model"] == model.fingerprint and lists.content.get("settings", {}).get("per") == "user"
-        ):
+        if not (lists and lists["model"] == model.fingerprint and lists["settings"]["per"] == "user"):
             return None
         return known if known and known.manifest == lists else cls(lists)
 

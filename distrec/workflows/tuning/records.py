@@ -1,14 +1,17 @@
 """What a search leaves in its folder. It is rewritten after each trial, and is all that a resumed search reads."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 import tomli_w
 
-from distrec.runtime.artifacts import FORMAT_VERSION, remove_if_ours, sealed, unsealed
+from distrec.runtime.artifacts import FORMAT_VERSION, Recipe, remove_if_ours, sealed, unsealed
 from distrec.runtime.errors import InputError, without_credentials
 from distrec.runtime.location import Location
+from distrec.runtime.migrations import migrated
 from distrec.runtime.run_layout import BEST, TRIALS, TUNING
 from distrec.workflows.config import as_sections
 from distrec.workflows.tuning.search import Search, Trial
@@ -18,9 +21,15 @@ from distrec.workflows.tuning.trial import TRIAL_PREFIX
 @dataclass(frozen=True)
 class Records:
     folder: Location
-    fingerprint: str
+    recipe: Recipe
     task: str
     metric: str
+
+    @cached_property
+    def fingerprint(self) -> str:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return self.recipe.fingerprint([migrated(self.recipe.kind, (self.folder / TUNING).read_json())], False)
+        return self.recipe.fingerprint([], False)
 
     def read(self, overwrite: bool) -> dict[str, Any]:
         """`trials`, `seconds` and any `test`, of this very search."""
@@ -48,6 +57,7 @@ class Records:
         header = {
             "format_version": FORMAT_VERSION,
             "fingerprint": self.fingerprint,
+            "recipe": self.recipe.record,
             "list": self.task,
             "metric": self.metric,
         }

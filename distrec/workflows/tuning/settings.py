@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
-from distrec.runtime.settings import later_setting
+from distrec.runtime.settings import setting
 
 
 @dataclass(frozen=True)
 class TuneSettings:
-    trials: int | None = later_setting(
+    trials: int | None = setting(
         None, "The most trials, the defaults included. Unset: 20, unless minutes are given.", ge=1, le=1000
     )
-    minutes: float | None = later_setting(
+    minutes: float | None = setting(
         None, "After so long, no trial begins, and the others end at their next epoch.", gt=0, allow_inf_nan=False
     )
-    gpu_share: float = later_setting(0.25, "Of a GPU, for each trial.", ge=0.01, le=1)
-    space: dict[str, Any] | None = later_setting(
+    gpu_share: float = setting(0.25, "Of a GPU, for each trial.", ge=0.01, le=1)
+    space: dict[str, Any] | None = setting(
         None, "For each setting, a list of choices or a table of `low`, `high` and `log`. It replaces the model's own."
     )
 

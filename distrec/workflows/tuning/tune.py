@@ -16,7 +16,6 @@ from distrec.models.base import Space
 from distrec.models.learned import LearnedModel
 from distrec.models.registry import BASELINES
 from distrec.recommend.bundle import bundle_manifest
-from distrec.runtime.artifacts import fingerprint
 from distrec.runtime.errors import InputError, TrainingError
 from distrec.runtime.run_layout import BEST, TRIALS
 from distrec.training.customers import customers_buy_baskets, wants_customer_ranker
@@ -50,7 +49,8 @@ def tune(run: Run, log: Any) -> None:
     space, metric = distributions(declared, config, prepared.unit), config.evaluate.headline
     searched = {key: json.loads(distribution_to_json(each)) for key, each in space.items()}
     judging = task, metric, config.score.keep_seen, config.score.novelty, config.score.recent_items
-    records = Records(run.folder, fingerprint(plan.fingerprint, searched, judging), task, metric)
+    inputs = {**plan.recipe.inputs, "space": searched, "judging": judging}
+    records = Records(run.folder, replace(plan.recipe, kind="search", inputs=inputs), task, metric)
     stored = records.read(run.overwrite)
     job = TrialJob(
         config, replace(plan.job(on_ray, {}), fingerprint=records.fingerprint), list(space), task, run.folder

@@ -154,7 +154,7 @@ def test_a_night_needs_a_log_that_has_moved_on(tmp_path, times, live, ours, said
     as_numbers = {"time": pl.col("time").dt.epoch("s") // 60 - 28_000_000} if times == "numbers" else {}
     live, ours = (prepared_in(tmp_path, log.with_columns(**as_numbers)).manifest for log in (live, ours))
     if times == "the first release's":
-        del live.content["ending"]
+        live.content["ending"] = None
     check = of_stale_log(ours, live, needs_new_rows=True)
     assert said in check.sentence if said else check is None
 

@@ -73,7 +73,12 @@ def test_a_checkpoint_holds_the_final_weights(stored):
 
 
 def test_the_same_settings_find_a_stored_run_finished(stored, quick_cli):
-    """A setting that is added later must leave the fingerprint as it was, while it has its default."""
     assert (
         "Already trained" in quick_cli("train", "--out", stored / "baskets", "--epochs=3", "--set=model.dim=8").stdout
     )
+
+
+@pytest.mark.parametrize("change", ["--epochs=4", "--set=model.dim=16", "--set=train.customers=false"])
+def test_other_settings_do_not(stored, quick_cli, change):
+    done = quick_cli("train", "--out", stored / "baskets", "--epochs=3", "--set=model.dim=8", change, status=2)
+    assert "other data or settings" in done.stderr

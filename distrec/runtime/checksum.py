@@ -19,7 +19,7 @@ def sealed(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def unsealed(content: dict[str, Any]) -> dict[str, Any]:
-    """Raises ValueError if a value has changed. The first release wrote no checksum."""
+    """Raises ValueError if a value has changed. A record need not have a checksum."""
     values = {key: value for key, value in content.items() if key != _CHECKSUM}
     if _CHECKSUM in content and content[_CHECKSUM] != fingerprint(values):
         raise ValueError("The checksum differs.")
