@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from distrec.data.preparing.settings import DataSettings
+from distrec.data.reading.plain_words import Meaning, meaning_of_event
 from distrec.data.schema import EVENT, IS_OWNED, IS_TARGET, WEIGHT
 from distrec.runtime.errors import InputError, did_you_mean
 
@@ -43,7 +44,9 @@ class EventTypes:
                     f"data.{key} names {strays[0]!r}, which no usable row has.{did_you_mean(strays[0], names)} "
                     f"The log's types are {', '.join(names)}."
                 )
-        predicted = chosen["predicted_events"] or [name for name in names if weights.get(name) != 0]
+        weighty = [name for name in names if weights.get(name) != 0]
+        purchases = [name for name in weighty if meaning_of_event(name) == Meaning.PURCHASE and not settings.events]
+        predicted = chosen["predicted_events"] or purchases or weighty
         each = [weights.get(name, 1.0 if name in predicted else _UNPREDICTED_WEIGHT) for name in names]
         return cls(names, each, predicted, chosen["owned_events"] or predicted)
 

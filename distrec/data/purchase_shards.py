@@ -12,6 +12,7 @@ import pyarrow as pa
 from distrec.data.preparing.hashing import HASH, Hashes, stable_hash
 from distrec.data.purchases import Purchases, Timeline
 from distrec.data.ragged import Ints, Ragged
+from distrec.data.reading.spellings import Spelling
 from distrec.data.schema import ITEMS, USER
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.runtime.artifacts import Manifest
@@ -81,9 +82,22 @@ class Customers:
         return str(self.shard(0).users[0])
 
     def find(self, users: pl.Series) -> tuple[Purchases, Ints]:
-        """The histories of those who are known, and each user's row among them, or UNKNOWN. Ids match as text."""
+        """The histories of those who are known, and each user's row among them, or UNKNOWN. Ids match as items' do."""
+        found, rows = self._find(users := users.cast(pl.String))
+        if len(unknown := np.flatnonzero(rows == UNKNOWN)):
+            respelled = self._spelling.of_strangers(users[unknown], lambda twins: self._find(twins)[1] != UNKNOWN)
+            if not respelled.equals(users[unknown]):
+                return self._find(users.clone().scatter(unknown, respelled))
+        return found, rows
+
+    @cached_property
+    def _spelling(self) -> Spelling:
+        """A shard is a random sample of the customers."""
+        return Spelling.of(self.shard(0).users)
+
+    def _find(self, users: pl.Series) -> tuple[Purchases, Ints]:
         rows, given = np.full(len(users), UNKNOWN), users.is_not_null().arg_true().to_numpy()
-        text, parts = users.drop_nulls().cast(pl.String), list[Purchases]()
+        text, parts = users.drop_nulls(), list[Purchases]()
         hashes = stable_hash(text) if len(text) else self._first_hashes[:0]
         shards = np.searchsorted(self._first_hashes, hashes, side="right") - 1
         for number in np.unique(shards[shards >= 0]).tolist():

@@ -6,6 +6,7 @@ BASKET = "basket"
 USER = "user"
 TIME = "time"
 EVENT = "event"
+STATUS = "status"
 RATING = "rating"
 QUANTITY = "quantity"  # negative for a return
 PRICE = "price"  # of one unit

@@ -18,6 +18,7 @@ from distrec.data.reading.formats.table import Column, Table
 from distrec.data.reading.id_values import clean_ids, common_id_dtype
 from distrec.data.reading.sources import find_files
 from distrec.data.schema import ITEM, VECTOR
+from distrec.data.vocabulary import Vocabulary
 from distrec.runtime.artifacts import Artifact, Manifest
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
@@ -56,6 +57,10 @@ class ItemVectors:
     def normalised(self) -> Self:
         lengths = np.sqrt(np.einsum("id,id->i", self.matrix, self.matrix, dtype=np.float64))[:, None]
         return type(self)(self.ids, np.divide(self.matrix, lengths, out=np.zeros_like(self.matrix), where=lengths > 0))
+
+    def spelled_as(self, known: Vocabulary) -> Self:
+        ids = known.respelled(self.ids)
+        return self if ids.equals(self.ids.cast(pl.String)) else type(self)(ids, self.matrix)
 
     def with_ids_as(self, dtype: pl.DataType) -> Self:
         """Ids of the log's type where that loses nothing, and otherwise of a type that holds both."""

@@ -62,7 +62,6 @@ class Eligible:
 
 
 def codes_of(vocabulary: Vocabulary, ids: pl.Series) -> Ints:
-    """As written first, since a log's ids may be padded, and then without surrounding spaces."""
+    """Of a rule's ids, which another program may have spelled its own way."""
     codes = vocabulary.encode(ids)
-    codes[codes == UNKNOWN] = vocabulary.encode(ids.filter(codes == UNKNOWN).str.strip_chars())
-    return codes
+    return vocabulary.encode(vocabulary.respelled(ids)) if (codes == UNKNOWN).any() else codes

@@ -44,6 +44,12 @@ def _adding_recipe(sections: Callable[[Record], Record] = lambda _: {}) -> Step:
     return step
 
 
+def _settings_of_prepared(prepared: Record) -> Record:
+    """Returns were kept by default, which must not make a finished run another's."""
+    data = {name: value for name, value in prepared["settings"]["data"].items() if name != "drop_returns"}
+    return prepared["settings"] | {"data": data}
+
+
 def _settings_of_model(model: Record) -> Record:
     """Its `model_settings` are those that were fitted or tuned, and not those that were asked for."""
     return {"train": model["train_settings"], "customers": model.get("customer_settings", {})}
@@ -60,7 +66,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "lists": [_adding(list=None)],
     },
     2: {
-        "prepared": [_adding_recipe(lambda prepared: prepared["settings"])],
+        "prepared": [_adding(id_repairs={}), _adding_recipe(_settings_of_prepared)],
         "vectors": [_adding_recipe()],
         "checkpoint": [_adding_recipe()],
         "model": [_adding_recipe(_settings_of_model)],
@@ -100,12 +106,13 @@ def former_fingerprints(recipe: "Recipe", stored: Record, overwrite: bool) -> It
     """
     inputs, stands = recipe.inputs, stored["format_version"] == 1 and not overwrite
     match recipe.kind:
-        case "prepared":
-            settings = inputs["unit"], {name: _hashed(recipe, name) for name in ("log", "data")}
-            if recipe.hints["has_users"]:
-                yield fingerprint(inputs["log"], *settings, 2)
-            if stands or not recipe.hints["has_users"]:
-                yield fingerprint(recipe.hints["digest_without_amounts"](), *settings)
+        case "prepared" if not overwrite:  # they took guests for a customer, and returns for purchases
+            for returns in ({"drop_returns": False}, {}):
+                settings = inputs["unit"], {"log": _hashed(recipe, "log"), "data": _hashed(recipe, "data") | returns}
+                if recipe.hints["has_users"]:
+                    yield fingerprint(inputs["log"], *settings, 2)
+                if stands or not recipe.hints["has_users"]:
+                    yield fingerprint(recipe.hints["digest_without_amounts"](), *settings)
         case "vectors":
             source = inputs["source"] or [_hashed(recipe, "cbow"), _hashed(recipe, "train")]
             yield fingerprint(inputs["prepared"], source)

@@ -1,6 +1,7 @@
 """The `catalog` stage: the user's table of items, and its features."""
 
 import hashlib
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import get_args
@@ -13,6 +14,7 @@ from distrec.data.reading.catalog import ItemTable, Kind, open_items, read_items
 from distrec.data.reading.formats.headers import fold
 from distrec.data.reading.log import LogSettings
 from distrec.data.schema import ITEM
+from distrec.data.vocabulary import Vocabulary
 from distrec.evaluation.settings import listed
 from distrec.features.content.catalog import CONTENT, KIND, TABLE, Catalog
 from distrec.features.content.content import Content
@@ -25,6 +27,9 @@ from distrec.workflows.run import Run
 from distrec.workflows.sentences import SENTENCES, with_sentence_vectors
 
 _LEFT_OUT = {"id": "only another id", "constant": "empty, or the same for all"}
+_NAMES_SALES = re.compile(r"(?i)sale|sold|sell|order|purchase|bought|revenue|turnover|popular|rank|view|click|demand")
+# Rank correlations with the log's counts that no property of an item reaches, with such a name and with any other.
+_LEAKING_NAMED, _LEAKING, _FEWEST_ITEMS = 0.5, 0.8, 20
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,15 @@ class CatalogSource:
             run.console.say(f"The catalog is ready: {self.artifact.folder}", style="bold")
         else:
             run.console.say("Reading the catalog", style="bold")
-            table = read_catalog(run, self._log)
-            features = _chosen(table.kinds, settings.features)
-            rows = _in_order_of(self.prepared.full_vocabulary().ids, table)
+            vocabulary = self.prepared.full_vocabulary()
+            table = read_catalog(run, self._log, vocabulary)
+            features, rows = _chosen(table.kinds, settings.features), _in_order_of(vocabulary.ids, table)
+            for name in _tracking_sales(rows, features, vocabulary) if settings.features is None else ():
+                del features[name]
+                table.notes.append(
+                    f"The catalog's {name!r} tracks the log's own counts, and is left out: it would carry the test "
+                    "slice into the model. To use it all the same, name it in catalog.features."
+                )
             for line in (*_described(table, features), *table.notes):
                 run.console.say(f"  {line}")
             with self.artifact.writing() as draft:
@@ -72,15 +83,32 @@ class CatalogSource:
         return Catalog(manifest)
 
 
-def read_catalog(run: Run, log: LogSettings, trained: dict[str, Kind] | None = None) -> ItemTable:
-    """A column keeps the kind that a model was `trained` with."""
+def read_catalog(run: Run, log: LogSettings, known: Vocabulary, trained: dict[str, Kind] | None = None) -> ItemTable:
+    """Items are spelled as the `known` ones are. A column keeps the kind that a model was `trained` with."""
     named = _named_kinds(run)
     table = read_items(open_items(run.config.catalog.file, log, run.scratch), log, named | (trained or {}))
     for name, kind in named.items():
         header = _header_of(name, table.kinds, "catalog.kinds")
         if not (trained or table.rows[header].count()):
             raise InputError(f"The catalog's {header!r} holds no {kind}. Change catalog.kinds.")
-    return table
+    spelled = known.respelled(table.rows[ITEM])
+    if len(respelled := table.rows[ITEM].filter(spelled != table.rows[ITEM])):
+        table.notes.append(f"{len(respelled):,} ids, such as {respelled[0]!r}, are read as the log spells them.")
+    return replace(table, rows=table.rows.with_columns(spelled))
+
+
+def _tracking_sales(rows: pl.DataFrame, features: dict[str, Kind], vocabulary: Vocabulary) -> list[str]:
+    """The columns that were computed from the log, such as total sales. `rows` begins with the vocabulary's items."""
+    found = []
+    for name, kind in features.items():
+        if (kind != "number" and rows.schema[name] != pl.Boolean) or "price" in fold(name):
+            continue
+        values = rows[name][: len(vocabulary)].to_physical().cast(pl.Float64)
+        pairs = pl.DataFrame({"value": values, "count": vocabulary.counts}).drop_nulls()
+        strength = pairs.select(pl.corr("value", "count", method="spearman").abs().fill_nan(0)).item()
+        if len(pairs) >= _FEWEST_ITEMS and strength >= (_LEAKING_NAMED if _NAMES_SALES.search(name) else _LEAKING):
+            found.append(name)
+    return found
 
 
 def _named_kinds(run: Run) -> dict[str, Kind]:
@@ -108,7 +136,7 @@ def digest_of(run: Run, log: LogSettings) -> str:
 def with_newer_catalog(run: Run, bundle: Bundle, log: LogSettings) -> Bundle:
     """The model with the new items of `catalog.file`, and with that table for names and rules."""
     catalog = bundle.catalog
-    table = read_catalog(run, log, catalog.kinds if catalog else None)
+    table = read_catalog(run, log, bundle.vocabulary, catalog.kinds if catalog else None)
     known = bundle.vocabulary.ids
     new = _in_order_of(known, table)[len(known) :]
     if len(new) and not (catalog and bundle.item_encoder):

@@ -3,6 +3,7 @@
 import json
 import shlex
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import Any
 
 import polars as pl
 
+from distrec.data.preparing.purchase_rules import PurchaseRules, Words
 from distrec.data.reading.columns import NONE, LogSettings, flag_for
 from distrec.data.reading.formats.table import Table, shortened
 from distrec.data.reading.guesses import ids_stand_on_first_rows, likely_columns
 from distrec.data.reading.log import Log, Source
 from distrec.data.reading.orders import basket_fields, filled_in, partly_given
-from distrec.data.schema import BASKET, ITEM, QUANTITY, TIME, USER
+from distrec.data.schema import BASKET, ITEM, TIME, USER
 from distrec.runtime.console import Console
 from distrec.workflows.config import Config
 from distrec.workflows.flags import ALL_FLAGS
@@ -37,8 +39,11 @@ def inspect(logs: Sequence[str], config: Config, config_file: str | None, consol
         if basket_fields(log.schema):
             events = filled_in(events, partly_given(events))
         _show_events(log, events, console)
-        if not config.data.drop_returns and QUANTITY in events and (returns := (events[QUANTITY] <= 0).sum()):
-            console.say(f"  To leave out returns ({returns:,} of these), add --set data.drop_returns=true")
+        rules = PurchaseRules.for_log(log, config.data, reads_context=BASKET not in log.schema)
+        rules.marked(events, dropped := Counter[str](), words := Words())
+        for reason, rows in (+dropped).items():
+            console.say(f"  {rows:,} of them would be dropped, as they {reason}.")
+        rules.require_plain(words)
     console.say("\nTo train on it:", style="bold")
     in_file = Config.read(config_file).given
     given = {key: value for key, value in config.given.items() if in_file.get(key) != value}

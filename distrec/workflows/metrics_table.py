@@ -8,12 +8,14 @@ from typing import Any
 import polars as pl
 
 from distrec.data.prepared import Prepared
-from distrec.data.preparing.intake import usable
+from distrec.data.preparing.purchase_rules import RETURNS, PurchaseRules, Words
+from distrec.data.preparing.returns import without_returned
 from distrec.data.preparing.settings import DataSettings
 from distrec.data.provenance import time_order
 from distrec.data.reading.columns import find_column
+from distrec.data.reading.id_repairs import IdRepairs
 from distrec.data.reading.log import Log, Source
-from distrec.data.schema import BASKET, PRICE, QUANTITY, TEST, TIME, USER
+from distrec.data.schema import BASKET, PRICE, QUANTITY, TEST, TIME, USABLE, USER
 from distrec.evaluation.evaluator import ANONYMOUS, ModelSpec
 from distrec.evaluation.later_rows import LaterRowsJob
 from distrec.recommend.bundle import Bundle, BundleManifest
@@ -83,8 +85,12 @@ def _read(run: Run, prepared: Prepared, given: Any) -> pl.DataFrame:
             and not any(find_column(source.tables[0], each) for each in (named, *named.split(",")))
         ):
             settings = replace(settings, **dict[str, Any]({f"{role}_col": None}))
-    rows = pl.concat(Log.of_events(source, settings, data.filter_roles).batches())
-    rows = rows.filter(usable(rows, data, dropped))
+    log = Log.of_events(source, settings, data.filter_roles)
+    log = log.repaired(IdRepairs.from_record(prepared.manifest["id_repairs"]))
+    rules, words = PurchaseRules.for_log(log, data, reads_context=bool(prepared.event_types)), Words()
+    rows = rules.marked(pl.concat(log.batches()), dropped, words)
+    rules.require_plain(words)
+    rows = (without_returned(rows, USER if USER in rows else BASKET) if dropped[RETURNS] else rows).filter(USABLE)
     for reason, count in (+dropped).items():
         warnings.warn(f"{count:,} test rows {reason}, and are left out.", stacklevel=5)
     last = prepared.manifest["last_time"]

@@ -141,7 +141,7 @@ def check_before_training(run: Run, inputs: ScoreInputs, prepared: Prepared, out
     settings, rules, config = run.config.score, inputs.rules, run.config
     log = config.log_like(prepared.manifest["settings"]["log"])
     has_table = rules.reads_catalog and config.catalog.file
-    table = read_catalog(run, log).rows if has_table else None
+    table = read_catalog(run, log, prepared.full_vocabulary()).rows if has_table else None
     mask, _, _ = rules.over(table, config.model(prepared.unit).name)
     if mask is not None:
         rules.require_some(mask)

@@ -63,7 +63,8 @@ class VectorSource:
         self._run.console.say("Reading item vectors", style="bold")
         found = {phase: Bundle.load(bundle).vectors().normalised() for phase, bundle in self._bundles.items()}
         if self._supplied:
-            found[FINAL] = self._supplied.read()
+            supplied = self._supplied.read()
+            found[FINAL] = supplied.spelled_as(self._prepared.full_vocabulary())
         in_log = self._prepared.full_vocabulary()
         found = {phase: vectors.with_ids_as(in_log.ids.dtype) for phase, vectors in found.items()}
         ids = found[FINAL].ids

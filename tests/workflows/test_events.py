@@ -13,7 +13,7 @@ from distrec.models.mdn.self_attention import Transformer
 from tests.planted import GROUP_SIZE, GROUPS, group_of, item
 
 SMALL = {"model.dim": 16, "model.hidden": 32, "vectors.epochs": 3, "train.second_stage": False, "train.epochs": 12}
-BUYING = {"data.predicted_events": "buy"}
+BUYING, ALIKE = {"data.predicted_events": "buy"}, {"data.events": "view,buy"}
 
 
 def log_of(steps, users=1200):
@@ -44,12 +44,14 @@ def mostly_views(group, rng):
 
 def test_lists_are_for_the_predicted_type():
     log = log_of(mostly_views, users=2400)
-    assert groups_after(distrec.fit(log, settings=SMALL), [("view", 0)]) == {1}
+    assert groups_after(distrec.fit(log, settings=SMALL | ALIKE), [("view", 0)]) == {1}
     assert groups_after(
         distrec.fit(log, settings=SMALL | BUYING | {"data.event_weights": "view=0"}), [("view", 0)]
     ) == {2}
     weighed = log.with_columns(worth=pl.when(event="buy").then(40).otherwise(1))
-    assert groups_after(distrec.fit(weighed, settings=SMALL | {"log.weight_col": "worth"}), [("view", 0)]) == {2}
+    assert groups_after(distrec.fit(weighed, settings=SMALL | ALIKE | {"log.weight_col": "worth"}), [("view", 0)]) == {
+        2
+    }
 
 
 def test_the_model_knows_a_context_events_type():
@@ -93,7 +95,7 @@ def test_time_decay_favours_what_follows_lately():
 
 def test_a_viewed_item_can_still_be_listed_and_only_purchases_are_judged(quick_cli, tmp_path):
     log = log_of(lambda group, _: [("view", group, 1), ("view", group, 1), ("buy", group, 1)], users=400)
-    model = distrec.fit(log, settings=SMALL | BUYING | {"train.epochs": 1}, out=tmp_path)
+    model = distrec.fit(log, settings=SMALL | {"train.epochs": 1}, out=tmp_path)
     own = log.filter(user="u3")
     for lists in (model.recommend(users=["u3"], k=999), model.recommend(own.rename({"user": "query"}), k=999)):
         assert set(lists["item"]) == set(log["item"]) - set(own.filter(event="buy")["item"])

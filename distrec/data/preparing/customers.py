@@ -23,6 +23,7 @@ from distrec.data.purchase_shards import PurchaseShard
 from distrec.data.purchases import SLICE, Purchases, Timeline
 from distrec.data.query_files import queries_by, write_query_file
 from distrec.data.ragged import Ints, Ragged
+from distrec.data.reading.id_repairs import JOINT
 from distrec.data.schema import (
     BASKET,
     BASKETS,
@@ -159,7 +160,8 @@ def _runs(plan: CustomerPlan, rows: pl.DataFrame) -> pl.DataFrame:
     runs = runs.with_columns(pl.Series(SLICE, plan.cuts.slice_of(moments, hashes)))
 
     # Order numbers say which basket came first. With other ids and no times, the file does.
-    numbers = runs[BASKET].cast(pl.Int64, strict=False)
+    numbers = runs[BASKET].str.split_exact(JOINT, 0).struct[0] if ids.dtype == pl.String else runs[BASKET]
+    numbers = numbers.cast(pl.Int64, strict=False)
     are_numbers = numbers.null_count() == runs[BASKET].null_count() < len(runs)
     tie = pl.lit(numbers) if are_numbers else pl.col(BASKET) if TIME in rows else pl.min(_START).over(same)
     runs = runs.sort(_CUSTOMER, TIME, tie, _LOOSE, BASKET, _START)

@@ -11,6 +11,7 @@ import polars as pl
 
 from distrec.data.event_types import EventTypes
 from distrec.data.preparing.executor import Executor
+from distrec.data.preparing.id_checks import BasketCounts
 from distrec.data.preparing.intake import Intake
 from distrec.data.preparing.numbering import Numbers, new_numbering
 from distrec.data.preparing.ordering import in_order
@@ -40,6 +41,7 @@ class Events:
     rows: int
     cut_by_time: bool  # if not, a time is no time: it is zero, or one where a protocol may hold a row out
     positions_in_baskets: bool  # are what the time column holds
+    baskets: BasketCounts
 
 
 @dataclass(frozen=True)
@@ -74,15 +76,18 @@ def tidy_events(
     plan = _with_kind_of_time(_Plan(key, unit, settings, item_dtype, executor.scratch, outliers, types), parts)
     shares = executor.shares(list(enumerate(parts[key])))
     tasks, rows, all_tasks, ids = [], 0, new_numbering(item_dtype), pl.Series()
-    for files, ids, kept, dropped in executor.map(partial(_tidy, plan), shares):
+    baskets = BasketCounts()
+    for files, ids, kept, dropped, counted in executor.map(partial(_tidy, plan), shares):
         tasks.append(
             TaskFiles(files, all_tasks.number(ids) if len(shares) > 1 else np.arange(len(ids), dtype=np.int32))
         )
         rows += kept
+        baskets.add(counted)
         intake.dropped.update(dropped)
     if not rows:
         raise nothing_left(intake.rows, intake.dropped)
-    return Events(tasks, all_tasks.ids() if len(shares) > 1 else ids, rows, plan.cut_by_time, plan.positions_in_baskets)
+    ids = all_tasks.ids() if len(shares) > 1 else ids
+    return Events(tasks, ids, rows, plan.cut_by_time, plan.positions_in_baskets, baskets)
 
 
 def nothing_left(rows_read: int, dropped: Counter[str]) -> InputError:
@@ -102,15 +107,19 @@ def _with_kind_of_time(plan: _Plan, parts: dict[str, list[Partition]]) -> _Plan:
     return plan
 
 
-def _tidy(plan: _Plan, share: Sequence[tuple[int, Partition]]) -> tuple[list[Location], pl.Series, int, Counter[str]]:
+def _tidy(
+    plan: _Plan, share: Sequence[tuple[int, Partition]]
+) -> tuple[list[Location], pl.Series, int, Counter[str], BasketCounts]:
     files, kept, numbering = [], 0, new_numbering(plan.item_dtype)
-    dropped: Counter[str] = Counter()
+    dropped, baskets = Counter[str](), BasketCounts()
     tidy = tidy_baskets if plan.unit == BASKETS else partial(tidy_histories, types=plan.types)
     for index, partition in share:
         rows = in_order(plan.read(partition, plan.key), plan.key).filter(USABLE)
         if len(rows := without_users(rows, plan.outliers, dropped)):
+            if plan.key == BASKET:
+                baskets.add(BasketCounts.of(rows))
             groups = tidy(rows, plan.key, numbering.number(rows[ITEM]), plan.settings, dropped)
             files.append(plan.scratch.file(f"groups-{index}.arrow"))
             (groups if plan.cut_by_time else replace(groups, times=np.zeros_like(groups.times))).write(files[-1])
             kept += groups.rows
-    return files, numbering.ids(), kept, dropped
+    return files, numbering.ids(), kept, dropped, baskets

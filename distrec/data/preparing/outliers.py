@@ -35,7 +35,7 @@ def outlying_users(
 ) -> list[Any]:
     """The users with over `data.max_user_share` of some period's rows, once the `known` ones are set aside."""
     users_at_least = np.count_nonzero(sum(np.diff(spill.bounds) for spill in spills))
-    if settings.protocol != "time" or users_at_least < _FEWEST_USERS or len(known) >= _MOST_OUTLIERS:
+    if not periods or settings.protocol != "time" or users_at_least < _FEWEST_USERS or len(known) >= _MOST_OUTLIERS:
         return []
     masks = [period.holds() & ~pl.col(USER).is_in(known) if known else period.holds() for period in periods]
     counts = np.sum(list(executor.map(partial(_rows_by_bucket, masks), executor.shares(spills))), axis=0)

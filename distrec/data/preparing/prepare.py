@@ -1,5 +1,6 @@
 """From an event log to shards, vocabularies and every user's history, one partition at a time."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,16 +12,20 @@ from distrec.data.preparing.atem_protocol import cut_as_in_paper
 from distrec.data.preparing.customers import CustomerPlan, write_customers
 from distrec.data.preparing.events import tidy_events
 from distrec.data.preparing.executor import Executor
-from distrec.data.preparing.intake import take_in
+from distrec.data.preparing.id_checks import IdChecks
+from distrec.data.preparing.intake import Intake, take_in
 from distrec.data.preparing.items import code_items
 from distrec.data.preparing.limits import check_catalog, check_groups
 from distrec.data.preparing.outliers import outlying_users
+from distrec.data.preparing.purchase_rules import RETURNS, PurchaseRules
+from distrec.data.preparing.returns import cancel_returned
 from distrec.data.preparing.settings import DataSettings
 from distrec.data.preparing.sharding import write_shards
 from distrec.data.preparing.slices import Cuts
 from distrec.data.preparing.spill import partitions
 from distrec.data.preparing.window import within_window
 from distrec.data.reading.log import Log
+from distrec.data.reading.plain_words import Meaning, meaning_of_event
 from distrec.data.schema import BASKET, BASKETS, ITEM, TEST, TIME, TRAIN, USER, WEIGHT
 from distrec.data.shards import Windows
 from distrec.runtime.artifacts import Draft
@@ -32,14 +37,29 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
     _check_settings(log, unit, settings)
     # Where the log lacks the unit's own key the other serves: a user as one basket, or a session as a history.
     key = next(role for role in ((BASKET, USER) if unit == BASKETS else (USER, BASKET)) if role in log.schema)
-    intake = take_in(log, key, settings, executor)
-    check_groups(intake.spills)
-    types = EventTypes.of(intake.event_types, settings) if settings.tells_events_apart else None
-    outliers, at_intake = list[Any](), intake.dropped
-    while True:  # again whenever the cuts show a customer who outweighs the rest
-        intake.dropped, window = at_intake.copy(), None
-        events = tidy_events(intake, key, unit, settings, log.schema[ITEM], executor, outliers, types)
+    checks, rules = IdChecks(log.settings), PurchaseRules.for_log(log, settings, reads_context=unit != BASKETS)
+    while True:  # again whenever the whole log shows that some ids must be read otherwise
+        log = log.repaired(repairs := checks.repairs)
+        intake = take_in(log, key, rules, executor)
+        checks.check_users(partitions(intake.spills.get(USER, []), settings.shard_rows), executor)
+        if checks.repairs != repairs:
+            continue
+        check_groups(intake.spills)
+        _settle_returns(intake, key, settings, executor)
+        types, at_intake = _event_types(intake, settings), intake.dropped.copy()
+        events = tidy_events(intake, key, unit, settings, log.schema[ITEM], executor, types=types)
         check_catalog(len(events.ids), settings.max_items)  # each task has checked only its own
+        checks.check_items(events.ids)
+        checks.check_baskets(events.baskets)
+        if checks.repairs == repairs:
+            break
+    intake.notes += [*checks.notes, *checks.warnings, *_mostly_keyless(intake, key)]
+    outliers = list[Any]()
+    while True:  # again whenever the cuts show a customer who outweighs the rest
+        window = None
+        if outliers:
+            intake.dropped = at_intake.copy()
+            events = tidy_events(intake, key, unit, settings, log.schema[ITEM], executor, outliers, types)
         if settings.follows_atem:
             events, cuts = cut_as_in_paper(events, intake, settings, executor)
             settings = replace(settings, min_count=1)  # filtering again would leave new single-item baskets
@@ -48,6 +68,8 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
             events, window = within_window(events, settings, intake.dropped, executor)
         cuts = Cuts.find(events, settings.held_out_rows(events.rows), executor)
         periods = cuts.periods(events, settings, window.span if window else None)
+        # Most logs have no user who is busy enough for a count by period.
+        periods = [each for each in periods if checks.most_rows > settings.max_user_share * each.rows]
         if not (found := outlying_users(intake.spills.get(USER, []), periods, outliers, settings, executor)):
             break
         outliers += found
@@ -77,6 +99,7 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
     draft.details.update(
         log={"files": log.files, "columns": log.columns, "rows": intake.rows, "notes": intake.notes},
         dropped=dict(+intake.dropped),
+        id_repairs=asdict(repairs),
         unit=unit,
         purchases=purchases,
         event_types=types and asdict(types),
@@ -88,6 +111,35 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
         ending=window.ending() if window else None,
         slices={name: {"from": firsts.get(name)} | asdict(summary) for name, summary in slices.items()},
     )
+
+
+def _settle_returns(intake: Intake, key: str, settings: DataSettings, executor: Executor) -> None:
+    if 2 * (returns := intake.dropped[RETURNS]) > intake.rows:
+        raise InputError(
+            f"{returns:,} of the log's {intake.rows:,} rows look like returns. If its sales are written as negative "
+            "amounts, add --set data.drop_returns=false."
+        )
+    if returns and intake.spills[key]:
+        cancel_returned(intake.spills, key, settings.shard_rows, intake.dropped, executor)
+
+
+def _event_types(intake: Intake, settings: DataSettings) -> EventTypes | None:
+    """Where a setting tells them apart, or purchases stand among other events."""
+    is_purchase = {meaning_of_event(name) == Meaning.PURCHASE for name in intake.event_types}
+    if not (settings.tells_events_apart or len(is_purchase) > 1):
+        return None
+    types = EventTypes.of(intake.event_types, settings)
+    if context := [f"{intake.words.events[name]:,} {name!r}" for name in types.names if name not in types.predicted]:
+        predicted = ", ".join(f"{intake.words.events[name]:,} {name!r}" for name in types.predicted)
+        intake.notes.append(f"Lists are for {predicted} rows. {', '.join(context)} rows are only context.")
+    return types
+
+
+def _mostly_keyless(intake: Intake, key: str) -> Iterator[str]:
+    if 2 * intake.dropped[f"have no {key}"] > intake.rows:
+        remedy = "add --set log.fill_down=true" if key == BASKET else "name the order's id in --basket-col"
+        histories = " To read each user's history instead, add --basket-col none." * (len(intake.spills) > 1)
+        yield f"Warning: most rows have no {key}. If it stands only on an order's first row, {remedy}.{histories}"
 
 
 def _check_settings(log: Log, unit: str, settings: DataSettings) -> None:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from distrec.data.schema import EVENT, QUANTITY, RANKER, RATING, TEST, VALIDATION
+from distrec.data.schema import EVENT, RANKER, RATING, TEST, VALIDATION
 from distrec.runtime.errors import InputError
 from distrec.runtime.settings import setting
 
@@ -26,11 +26,14 @@ class DataSettings:
         0.25, "A customer with a larger share of all rows, or of the held-out ones, is not learned from.", gt=0, le=1
     )
     events: Types = setting(None, "Keep only these event types, as in `click,buy`.")
-    predicted_events: Types = setting(None, "The event types that lists are for. The others are context. Unset: all.")
+    predicted_events: Types = setting(
+        None, "The event types that lists are for. The others are context. Unset: purchases, or else all."
+    )
     owned_events: Types = setting(None, "The types that bar an item from a list, or `none`. Unset: the predicted ones.")
     event_weights: Types = setting(None, "In training, as in `view=0.2,buy=1`. Unset: 1 if predicted, and else 0.1.")
     min_rating: float | None = setting(None, "Keep only rows with at least this rating.", allow_inf_nan=False)
-    drop_returns: bool = setting(False, "Leave out returns and cancellations: rows with a quantity of zero or less.")
+    statuses: Types = setting(None, "The statuses of orders that were bought, where their words are not plain.")
+    drop_returns: bool = setting(True, "Leave out returns, the purchases that they return, and rows of no units.")
     future: int = setting(2, "How many events after a history's window are predicted.", ge=1, le=100)
     protocol: Literal["time", "atem-paper", "mdn-paper"] = setting(
         "time", "How the log is cut: by `time`, or as in the `atem-paper` or the `mdn-paper`."
@@ -54,6 +57,19 @@ class DataSettings:
     @property
     def event_types(self) -> list[str]:
         return self.types_in(self.events)
+
+    @property
+    def wanted_statuses(self) -> list[str]:
+        return self.types_in(self.statuses)
+
+    @property
+    def named_events(self) -> list[str]:
+        return self.event_types + self.types_in(self.predicted_events)
+
+    @property
+    def chooses_events(self) -> bool:
+        """If not, their words must say which are purchases."""
+        return bool(self.named_events)
 
     @staticmethod
     def types_in(given: Types) -> list[str]:
@@ -79,7 +95,6 @@ class DataSettings:
         asked = {
             EVENT: bool(self.event_types) or self.tells_events_apart,
             RATING: self.min_rating is not None,
-            QUANTITY: self.drop_returns,
         }
         return [role for role, is_asked in asked.items() if is_asked]
 

@@ -52,14 +52,15 @@ class Partition:
         spans = [(spill.file, int(spill.bounds[low]), int(spill.bounds[high])) for spill in spills]
         return cls([(file, start, stop) for file, start, stop in spans if start < stop])
 
-    def read(self) -> pl.DataFrame:
+    def read(self, columns: list[str] | None = None) -> pl.DataFrame:
         batches = []
         for file, start, stop in self.pieces:
             with file.open() as source:
                 reader = pa.ipc.open_file(source)
                 for first in range(start - start % _BATCH_ROWS, stop, _BATCH_ROWS):
                     batches.append(reader.get_batch(first // _BATCH_ROWS)[max(start - first, 0) : stop - first])
-        return pl.DataFrame(pa.Table.from_batches(batches)).rechunk()
+        table = pa.Table.from_batches(batches)
+        return pl.DataFrame(table.select(columns) if columns else table).rechunk()
 
 
 def partitions(spills: Sequence[Spill], rows: int) -> list[Partition]:

@@ -37,7 +37,7 @@ class AmountReader:
             return _where(numbers.is_finite(), numbers), values.clear(len(values)).cast(pl.String)
         if values.dtype != pl.String:
             return values.is_null().clear(len(values)).cast(pl.Float64), _where(values.is_not_null(), str(values.dtype))
-        text = values.str.strip_chars().replace("", None)
+        text = values.str.strip_chars().str.strip_prefix("'").replace("", None)  # '-1 guards against a formula
         numbers = text.cast(pl.Float64, strict=False)
         if self.decimal_mark == ",":
             numbers = _where(~text.str.contains(".", literal=True), numbers)
@@ -66,6 +66,11 @@ class AmountReader:
             return comma.fill_null(point) if self.decimal_mark == "," else point.fill_null(comma)
         is_unclear = digits.str.contains(_GROUPED) & digits.str.contains(",")
         return _where(~is_unclear, point.fill_null(comma))
+
+
+def negatives(unclear: pl.Series) -> pl.Series:
+    """Minus one for a value such as `-1,200`, which is a return whatever its size. Otherwise null."""
+    return _where((signs := _signs(unclear)) < 0, signs)
 
 
 def _digits(text: pl.Series) -> pl.Series:

@@ -22,6 +22,8 @@ Kind = Literal["category", "tags", "number", "text", "vector", "id", "constant"]
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"  # scripts whose words have no spaces between them
 _SAMPLE, _FEW = 20_000, 16
 _NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|code|no|nr|number|key|sku|ean|upc|gtin|isbn|asin))$|[a-z](Id|ID)$")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_BARE_VECTOR = rf"^'?{_NUMBER}(?:(?:\s*[,;|]\s*|\s+){_NUMBER})+$"
 _BLANKS = ["", "na", "n/a", "nan", "null", "none", "-"]
 
 
@@ -32,9 +34,16 @@ class ItemTable:
     notes: list[str]
 
 
+class _BareVectors(ItemLists):
+    """Numbers with no brackets around them."""
+
+    def split(self, text: pl.Series, column: Column) -> pl.Series:
+        return text.str.extract_all(r"[^\s,;|']+")
+
+
 def open_items(given: Any, log: LogSettings, scratch: Path) -> Source:
     """A path or a frame."""
-    return Source.open(given, log.expected_names([ITEM]), Layout(), log.encoding, scratch)
+    return Source.open(given, log.expected_names([ITEM]), Layout(every_key=True), log.encoding, scratch)
 
 
 def read_items(source: Source, log: LogSettings, known: dict[str, Kind] | None = None) -> ItemTable:
@@ -169,6 +178,11 @@ def _lists_in(sample: pl.Series, known: Kind | None) -> ItemLists | None:
         return None
     if sample.str.contains(r"(?s)^\[.*\]$|^\{[^:]*\}$").all():
         return ItemLists()
+    if known != "tags" and sample.str.contains(_BARE_VECTOR).all():
+        sizes = sample.str.count_matches(_NUMBER)
+        have_fractions = (sample.str.count_matches(r"\.\d") > 1).sum() > 0.9 * len(sample)  # 1,234.5 is one number
+        if known or (have_fractions and sizes[0] > 2) or (sizes.n_unique() == 1 and sizes[0] >= _FEW):
+            return _BareVectors()
     for separator in "|;,":
         pieces = sample.str.split(separator).explode().str.strip_chars()
         are_tags = len(pieces) > 1.2 * len(sample) and pieces.n_unique() < min(len(pieces) / 5, 1.5 * sample.n_unique())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from distrec.data.reading.formats.headers import BASKET_A_LINE, Layout, fold
 from distrec.data.reading.formats.table import Table, shortened
-from distrec.data.schema import BASKET, EVENT, ITEM, PRICE, QUANTITY, QUERY, RATING, TIME, USER
+from distrec.data.schema import BASKET, EVENT, ITEM, PRICE, QUANTITY, QUERY, RATING, STATUS, TIME, USER
 from distrec.runtime.errors import InputError, did_you_mean
 from distrec.runtime.settings import setting
 
@@ -13,6 +13,12 @@ Columns = dict[str, list[str]]  # role -> headers
 
 NONE = "none"  # in place of a column's name, leaves a role unfilled
 LIST_NAMES = ["items", "item_ids", "products", "product_ids", "skus"]
+# Columns in which anything but a blank, a zero or a no marks a row that was not bought after all.
+UNDONE_FLAGS = [
+    form.format(word)
+    for word in ("returned", "return", "refunded", "refund", "cancelled", "canceled", "cancel", "voided", "void")
+    for form in ("is_{}", "{}_flag", "{}_at", "{}_date", *["{}"] * word.endswith("ed"))
+]
 # Names that can mean nothing else. A session may be a basket or a history, and `order` may be a position.
 PLAIN_NAMES = {
     ITEM: "item_id item_code product product_id product_code sku sku_id lineitem_sku stock_code article_id movie_id "
@@ -22,7 +28,10 @@ PLAIN_NAMES = {
     USER: "user_id customer customer_id client_id member_id household_id shopper_id visitor_id",
     TIME: "timestamp datetime date event_time event_timestamp created_at ordered_at purchased_at order_date order_time "
     "invoice_date purchase_date transaction_date transaction_dt transaction_time transaction_timestamp",
-    EVENT: "event_type event_name action_type",
+    EVENT: "event_type event_name action_type action behavior behaviour behavior_type behaviour_type interaction_type "
+    "activity_type",
+    STATUS: "status order_status order_state financial_status payment_status line_status item_status "
+    "transaction_status fulfillment_status fulfilment_status " + " ".join(UNDONE_FLAGS),
     RATING: "stars",
     QUANTITY: "qty lineitem_quantity item_quantity product_quantity order_quantity quantity_ordered qty_ordered units",
     PRICE: "unit_price item_price product_price lineitem_price price_per_unit price_each",
@@ -46,14 +55,17 @@ class LogSettings:
         None, "The column of times or positions, or `none`. Two, comma-separated, are a date and a time of day."
     )
     time_format: str | None = setting(None, "How times are written, such as %d/%m/%Y. By default it is worked out.")
-    event_col: str | None = setting(None, "The column of event types, for data.events.")
+    event_col: str | None = setting(None, "The column of event types, or `none`.")
+    status_col: str | None = setting(None, "The column of orders' statuses, or `none`. Several are comma-separated.")
     rating_col: str | None = setting(None, "The column of ratings, for data.min_rating.")
     quantity_col: str | None = setting(None, "The column of quantities, or `none`.")
     price_col: str | None = setting(None, "The column of prices for one unit, or `none`.")
     weight_col: str | None = setting(None, "A column of numbers by which events weigh in training, for histories.")
     separator: str | None = setting(None, "What stands between fields. By default the first lines show it.")
     quotes: bool = setting(True, "Whether double quotes enclose values. If not, they are text like any other.")
-    item_separator: str | None = setting(None, "What stands between items, where a row holds a list of them.")
+    item_separator: str | None = setting(
+        None, "What stands between items, where a row holds a list of them, or `none`."
+    )
     columns: str | list[str] | None = setting(
         None, "Names for every column of a log with no header, as in `user,item`."
     )
@@ -69,6 +81,10 @@ class LogSettings:
         False, "Whether a row with no basket is in that of the row above, as under a spreadsheet's merged cells."
     )
     missing: str | list[str] | None = setting(None, "Values that stand for an empty field, as in `NULL,guest`.")
+    real_ids: str | list[str] | None = setting(None, "Ids that only look like placeholders, as in `0,guest`.")
+    exact_ids: bool = setting(
+        False, "Whether twins such as `0125` and `125` stay apart, and a basket's id is never taken to be used again."
+    )
     encoding: str = setting("utf-8", "The encoding of text files.")
 
     @property
@@ -78,6 +94,10 @@ class LogSettings:
     @property
     def missing_values(self) -> list[str]:
         return _listed(self.missing)
+
+    @property
+    def real_values(self) -> list[str]:
+        return _listed(self.real_ids)
 
     def column_for(self, role: str) -> str | None:
         return getattr(self, f"{role}_col", None) or None
@@ -96,11 +116,12 @@ def flag_for(role: str) -> str:
 def log_columns(table: Table, settings: LogSettings, filter_roles: Collection[str] = ()) -> Columns:
     """The columns that the user named, and for the other roles those whose names are plain."""
     no_header = "" if settings.columns else f"{_NO_HEADER} {BASKET_A_LINE}"
-    roles = [ITEM, BASKET, USER, TIME, *filter_roles]
+    named_only = [role for role in (EVENT, STATUS) if settings.column_for(role) and role not in filter_roles]
+    roles = [ITEM, BASKET, USER, TIME, *filter_roles, *named_only]
     columns: Columns = {}
     for role in roles:
         if named := settings.column_for(role):
-            is_off, may_be_several = _is_off(table, named), role in (BASKET, TIME)
+            is_off, may_be_several = _is_off(table, named), role in (BASKET, TIME, STATUS)
             advice = no_header + _IN_ORDERS * (role in (USER, TIME) and not settings.orders)
             columns[role] = [] if is_off else named_columns(table, named, flag_for(role), may_be_several, advice)
     # A part of a key is still free: with --basket-col customer_id,date these are also the user and the time.
@@ -179,7 +200,7 @@ def plain_candidates(table: Table, role: str, taken: Collection[str] = ()) -> li
 def plain_column(table: Table, role: str, taken: Collection[str] = ()) -> str | None:
     if len(found := plain_candidates(table, role, taken)) > 1:
         remedy = f"Name one {QUERY}" if role == QUERY else f"Choose one with {flag_for(role)}"
-        remedy += f", or give it {NONE}" if role in (BASKET, USER, TIME) else ""
+        remedy += f", or give it {NONE}" if role in (BASKET, USER, TIME, EVENT, QUANTITY) else ""
         listed = " and ".join(repr(header.strip()) for header in found)
         raise InputError(f"{table.name} has {len(found)} columns that could be the {role}: {listed}. {remedy}.")
     return found[0] if found else None

@@ -17,6 +17,7 @@ from distrec.data.reading.formats.table import Column, Table
 from distrec.data.reading.id_lists import ids_in_frame, read_ids
 from distrec.data.reading.id_values import clean_ids
 from distrec.data.reading.sources import find_files
+from distrec.data.reading.spellings import Spelling, loose
 from distrec.data.reading.stock import in_stock, stock_columns
 from distrec.data.reading.tables import open_tables
 from distrec.data.schema import EVENT, ITEM, PRICE, QUANTITY, QUERY, TIME, USER
@@ -25,6 +26,7 @@ from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 
 KEY = "key"
+_WHOLE = Spelling(whole=True)  # pandas writes a column of keys that has a blank as floats
 _PLACE = re.compile(r"(store|shop|branch|outlet|region|zone|market|site|location|warehouse|depot)(id|code|no|name)?")
 
 
@@ -54,7 +56,7 @@ class IdTable:
             if owners.columns[0] in lists:
                 rows = pl.Series(ids.encode(lists[owners.columns[0]]))
                 keys = keys.fill_null(owners[KEY].gather(rows.replace(-1, None)))
-        return keys
+        return _WHOLE.apply(keys)
 
     def binds(self, lists: pl.DataFrame) -> pl.Series:
         """Whether each list has rows of its own."""
@@ -63,11 +65,11 @@ class IdTable:
     def require_no_twin(self, keys: pl.Series) -> None:
         """Of a key that it lacks, such as `South` beside its own `south`, whose rows would then bind nothing."""
         own = self.rows[KEY].drop_nulls().unique()
-        lacking = keys.drop_nulls().unique(maintain_order=True).cast(pl.String)
+        lacking = _WHOLE.apply(keys.drop_nulls().unique(maintain_order=True).cast(pl.String))
         lacking = lacking.filter(~lacking.is_in(own.implode()))
-        if len(twins := lacking.filter(_bare(lacking).is_in(_bare(own).implode()))):
+        if len(twins := lacking.filter(loose(lacking).is_in(loose(own).implode()))):
             raise InputError(
-                f"The {self.key} {twins[0][:60]!r} is written {own.filter(_bare(own) == _bare(twins)[0])[0]!r} in the "
+                f"The {self.key} {twins[0][:60]!r} is written {own.filter(loose(own) == loose(twins)[0])[0]!r} in the "
                 "allow or deny table, whose rows would not bind it. Write the two alike."
             )
 
@@ -149,10 +151,6 @@ def _require_no_key(table: Table, settings: LogSettings) -> None:
             )
 
 
-def _bare(keys: pl.Series) -> pl.Series:
-    return keys.str.strip_chars().str.to_lowercase().str.replace(r"^0*(\d+?)(\.0+)?$", "${1}")
-
-
 def _key_of(
     table: Table, settings: LogSettings, lists: Mapping[str, Sequence[Table]], further: Collection[str]
 ) -> str | None:
@@ -186,7 +184,8 @@ def _pairs(table: Table, role: str, key: str | None, settings: LogSettings, only
         for each in stock:
             ids[role] = ids[role].set(~in_stock(chunk[each], Column(table, each)), None)
         parts.append(pl.DataFrame(ids))
-    return pl.concat(parts, how="diagonal")
+    pairs = pl.concat(parts, how="diagonal")
+    return pairs.with_columns(_WHOLE.apply(pairs[KEY]))
 
 
 def _owners(role: str, key: str, tables: Sequence[Table], settings: LogSettings) -> pl.DataFrame:

@@ -2,17 +2,19 @@
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import polars as pl
 
-from distrec.data.reading.columns import LIST_NAMES
+from distrec.data.reading.columns import LIST_NAMES, NONE
 from distrec.data.reading.formats.delimited import unquote
 from distrec.data.reading.formats.headers import fold
-from distrec.data.reading.formats.table import Column
+from distrec.data.reading.formats.table import Column, shortened
+from distrec.runtime.errors import InputError
 
-_ROWS_CHECKED = 10_000
-USUAL_SEPARATORS = ",;|\t"
+_ROWS_CHECKED, _FEWEST = 10_000, 20
+_USUAL_SEPARATORS = ",;|\t"
 _IN_BRACKETS = r"(?s)^\s*(?:\[(.*)\]|\{(.*)\}|\((.*)\))\s*$"  # as JSON, Python and Postgres write a list
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _NUMPY_SCALAR = rf"\bnp\.\w+\(({_QUOTED}|[^()]*)\)"  # as NumPy 2 prints a list's elements
@@ -30,7 +32,7 @@ class ItemLists:
     @classmethod
     def find(cls, sample: pl.Series, column: Column, separator: str | None) -> "ItemLists | None":
         """Only a plural header such as `items` lets an id be split at a separator that the user did not give."""
-        if sample.dtype != pl.String:
+        if sample.dtype != pl.String or separator == NONE:
             return None
         text = sample.filter(sample.str.strip_chars() != "")
         is_plural = fold(column.header) in map(fold, LIST_NAMES)
@@ -41,7 +43,7 @@ class ItemLists:
             return cls("\t" if separator in ("\\t", "tab") else separator)
         if not is_plural:
             return None
-        signs = [sign for sign in USUAL_SEPARATORS if text.str.contains(sign, literal=True).any()]
+        signs = [sign for sign in _USUAL_SEPARATORS if text.str.contains(sign, literal=True).any()]
         if len(signs) == 1:
             return cls(signs[0])._checked(text, column)
         if len(unclear := text.filter(text.str.strip_chars().str.contains_any(signs or [" "]))):
@@ -90,6 +92,36 @@ class ItemLists:
         else:
             pieces = text.str.extract_all(rf' *"(?:[^"]|"")*"|[^\x{{{ord(separator):x}}}]+')
         return pieces.list.eval(unquote(pl.element().str.strip_chars()))
+
+
+def refuse_unsplit_lists(items: pl.Series) -> None:
+    """Of distinct ids. Lists differ in length, and combine fewer things than there are lists. Names seldom do both."""
+    items = items.gather_every(1 + len(items) // (2 * _ROWS_CHECKED))
+    for sign in _USUAL_SEPARATORS + " ":
+        if items.str.contains(sign, literal=True).sum() * 2 <= len(items):
+            continue
+        pieces = items.str.split(sign)
+        lengths, distinct = pieces.list.len(), pieces.explode(empty_as_null=True).str.strip_chars().n_unique()
+        are_ids = sign != " " or items.str.contains(r"^(?:\S*\d\S* ?)+$").all()
+        if are_ids and len(items) > max(distinct, _FEWEST) and lengths.n_unique() > 2:
+            raise InputError(
+                f"The item {shortened(items.filter(lengths > 1)[0])!r} looks like a list of them. If it is, add "
+                f"--set log.item_separator={'tab' if sign == chr(9) else repr(sign)}, and otherwise give that {NONE}."
+            )
+
+
+def refuse_padding(lists: pl.Series, column: Column, but: Collection[str]) -> None:
+    """Of lists that were filled up to one length, as for a network."""
+    if len(lists := lists.drop_nulls()) < _FEWEST or lists.list.len().n_unique() > 1:
+        return
+    for filler in sorted({"0", "-1"} - set(but)):
+        is_filler = lists.list.eval(pl.element().cast(pl.String, strict=False) == filler)
+        is_at_an_end = is_filler.list.eval(pl.element().rle_id().max() <= 1).list.first()
+        if is_at_an_end.all() and (is_filler.list.sum() > 1).sum() * 10 > len(lists):
+            raise InputError(
+                f"{column} holds lists that are padded with {filler}. Add --set log.missing={filler} or, if that is "
+                "an item, name it in log.real_ids."
+            )
 
 
 def _look_like_lists(text: pl.Series) -> bool:

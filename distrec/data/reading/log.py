@@ -24,16 +24,17 @@ from distrec.data.reading.columns import (
     plain_candidates,
     query_columns,
 )
-from distrec.data.reading.doubts import unused_columns
 from distrec.data.reading.files import File
 from distrec.data.reading.formats.columnar import frame_table
 from distrec.data.reading.formats.headers import Layout, fold
 from distrec.data.reading.formats.table import Table
+from distrec.data.reading.id_repairs import IdRepairs
 from distrec.data.reading.orders import OrderLines, Orders
 from distrec.data.reading.roles import Part, RoleReader
 from distrec.data.reading.sources import find_files
 from distrec.data.reading.tables import open_tables
-from distrec.data.schema import BASKET, EVENT, ITEM, PRICE, QUANTITY, QUERY, RATING, TIME, USER, WEIGHT
+from distrec.data.reading.telling_columns import with_telling_columns
+from distrec.data.schema import BASKET, EVENT, ITEM, PRICE, QUANTITY, QUERY, RATING, STATUS, TIME, USER, WEIGHT
 from distrec.runtime.errors import InputError
 
 __all__ = ["Log", "LogSettings", "Source", "open_log", "open_queries"]
@@ -72,7 +73,7 @@ class Source:
 
     @classmethod
     def of_log(cls, given: Any, settings: LogSettings, scratch: Path) -> Self:
-        expected = settings.expected_names([ITEM, BASKET, USER, TIME, EVENT, RATING, QUANTITY])
+        expected = settings.expected_names([ITEM, BASKET, USER, TIME, EVENT, STATUS, RATING, QUANTITY, PRICE])
         if not settings.orders:
             source = cls.open(given, expected, settings.layout, settings.encoding, scratch)
             source._refuse_other_tables(settings)
@@ -101,6 +102,7 @@ class Log:
         self, source: Source, settings: LogSettings, choose: Callable[[Table], Columns], optional: Collection[str]
     ) -> None:
         """The `optional` roles are read if every table plainly has them, and are no reason to refuse a log."""
+        self.settings, self._repairs = settings, IdRepairs()
         self.files = [table.name for table in source.tables]
         self._files, self._is_frame = source.files, source.is_frame
         filled = [table for table in source.tables if table.headers]
@@ -119,15 +121,11 @@ class Log:
     def of_events(cls, source: Source, settings: LogSettings, filter_roles: Collection[str]) -> Self:
         filter_roles = [*filter_roles, *[WEIGHT] * bool(settings.weight_col)]
         optional = [role for role in (QUANTITY, PRICE) if role not in filter_roles]
-        log = cls(source, settings, lambda table: log_columns(table, settings, filter_roles), optional)
-        first = log._parts[0]
-        log.notes += unused_columns(
-            first.table,
-            [header for headers in first.columns.values() for header in headers],
-            wants_dates=log.schema.get(TIME) != pl.Datetime and not settings.time_col,
-            wants_events=EVENT not in log.schema,
-        )
-        return log
+        if tables := [table for table in source.tables if table.headers]:
+            columns = log_columns(tables[0], settings, set(filter_roles) - {EVENT})
+            taken = [headers[0] for headers in columns.values() if len(headers) == 1]
+            settings = with_telling_columns(tables, taken, settings, has_time=TIME in columns)
+        return cls(source, settings, lambda table: log_columns(table, settings, filter_roles), optional)
 
     @property
     def size(self) -> int:
@@ -154,6 +152,11 @@ class Log:
             for batch in self.batches():
                 digest.update(batch.select(columns).write_csv(include_header=False).encode())
         return digest.hexdigest()
+
+    def repaired(self, repairs: IdRepairs) -> Self:
+        (log := copy.copy(self))._repairs = repairs
+        log.schema = repairs.apply(pl.DataFrame(schema=self._reader.schema)).schema
+        return log
 
     def split(self, shares: Callable[[Sequence[Any]], Sequence[Sequence[Any]]]) -> list[Self]:
         """Logs that each read one of the `shares` of the tables, by the same rules."""
@@ -183,7 +186,7 @@ class Log:
         for part in self._parts:
             rows = 0
             for chunk in part.chunks():
-                yield self._reader.read(part, chunk, self.notes)
+                yield self._repairs.apply(self._reader.read(part, chunk, self.notes))
                 rows += chunk.height
             notes = part.table.notes if rows else [f"{part.table.name} has a header but no rows."]
             self.notes += [note for note in notes if note not in self.notes]
@@ -194,7 +197,7 @@ class Log:
 
 
 def open_log(given: Any, settings: LogSettings, scratch: Path, filter_roles: Collection[str] = ()) -> Log:
-    """Paths or a frame. Event types and ratings are read only if they are among the `filter_roles`."""
+    """Paths or a frame. It must have the `filter_roles`, and ratings are read only if they are among those."""
     return Log.of_events(Source.of_log(given, settings, scratch), settings, filter_roles)
 
 
@@ -209,10 +212,10 @@ def _add_optional(role: str, parts: Sequence[Part], settings: LogSettings) -> st
     try:
         found = [optional_column(part.table, role, settings) for part in parts]
     except InputError as error:
-        if role == PRICE and settings.price_col:
+        if role == QUANTITY or (role == PRICE and settings.price_col):  # with no quantity, returns would be purchases
             raise
         return f"Warning: no {role} is read. {error}"
-    if len({header and fold(header) for header in found}) > 1:
+    if role != QUANTITY and len({header and fold(header) for header in found}) > 1:
         return f"Warning: no {role} is read, since the files do not all have the same column for it."
     for part, header in zip(parts, found, strict=True):
         if header:

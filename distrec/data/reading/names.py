@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from distrec.data.reading.columns import LogSettings, column_like_logs, find_column, missing_column, named_columns
@@ -13,6 +14,7 @@ from distrec.data.reading.formats.table import Column, Table
 from distrec.data.reading.id_values import clean_ids
 from distrec.data.reading.log import Source
 from distrec.data.schema import COUNT, ITEM
+from distrec.data.vocabulary import Vocabulary
 from distrec.runtime.errors import InputError
 
 _NAME = "name"
@@ -37,7 +39,8 @@ def read_names(source: Any, name_col: str | None, log: LogSettings, catalog: pl.
     where, notes = opened.tables[0].name if len(opened.tables) == 1 else "The --items table", list(opened.notes)
     if not any(part.height for part in parts):
         raise InputError(f"{where} has no row with both an id and a name. Fill it in, or leave out --items.")
-    offered = pl.concat(parts).group_by(ITEM, _NAME, maintain_order=True).sum()
+    offered, known = pl.concat(parts), Vocabulary(catalog, np.zeros(len(catalog), dtype=np.int64))
+    offered = offered.with_columns(known.respelled(offered[ITEM])).group_by(ITEM, _NAME, maintain_order=True).sum()
     wanted = catalog.cast(pl.String).alias(ITEM)
     matched = offered.join(wanted.to_frame(), on=ITEM, how="semi", maintain_order="left")
     if matched.is_empty():

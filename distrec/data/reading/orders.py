@@ -1,6 +1,7 @@
 """What belongs to a whole order, such as its user and time, where the order's lines do not all repeat it."""
 
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from typing import Any
 
 import polars as pl
@@ -12,6 +13,7 @@ from distrec.data.reading.id_values import clean_ids, joined_key
 from distrec.data.schema import BASKET, TIME, USER
 from distrec.runtime.errors import InputError
 
+ORDER_SPAN = timedelta(hours=12)  # rows further apart may be of two orders
 _KEY = "\0key"  # which no header is
 
 
@@ -23,6 +25,8 @@ def partly_given(rows: pl.DataFrame) -> pl.DataFrame:
     """The user and time of each basket that has one of them on only some rows. Where its rows disagree it has none."""
     fields = pl.col(basket_fields(rows.schema))
     is_partly_given = fields.has_nulls() & (fields.n_unique() == 2)
+    if rows.schema.get(TIME) == pl.Datetime:  # a guest's order may have the number that a customer's had before
+        is_partly_given &= (pl.max(TIME) - pl.min(TIME) < ORDER_SPAN).fill_null(True)
     with_gaps = rows.filter(pl.any_horizontal(fields.is_null()))[BASKET].unique()
     rows = rows.filter(pl.col(BASKET).is_in(with_gaps.implode()))
     baskets = rows.group_by(BASKET).agg(pl.when(is_partly_given).then(fields.drop_nulls().first()))
@@ -102,12 +106,15 @@ class OrderLines(Table):
 
     def _read(self, headers: list[str]) -> Iterator[pl.DataFrame]:
         own, joined = self._parted(headers)
-        orders, unmatched = self._orders.rows(self._order_keys, joined), 0
+        orders, unmatched, lines = self._orders.rows(self._order_keys, joined), 0, 0
         for chunk in _keyed(self._lines, self._keys, own):
             rows = chunk.join(orders, on=_KEY, how="left", maintain_order="left", coalesce=False)
             unmatched += rows[f"{_KEY}_right"].null_count()
+            lines += rows[_KEY].count()
             yield rows.drop(_KEY, f"{_KEY}_right")
         name = self._orders.first.name
+        if unmatched == lines > 0:
+            raise InputError(f"No row of {self.name} has an order in {name}. Check log.orders, and how it spells ids.")
         self.notes = [f"Warning: {unmatched:,} rows of {self.name} have no order in {name}."] * bool(unmatched)
         if not joined:
             self.notes.append(f"Warning: no column of {name} is read. Name one with --user-col or --time-col.")

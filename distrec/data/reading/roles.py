@@ -6,18 +6,21 @@ from typing import Any
 
 import polars as pl
 
-from distrec.data.reading.amounts import AmountReader
-from distrec.data.reading.columns import Columns, LogSettings, is_line_total, missing_column
-from distrec.data.reading.doubts import doubts
+from distrec.data.reading.amounts import AmountReader, negatives
+from distrec.data.reading.columns import UNDONE_FLAGS, Columns, LogSettings, is_line_total, missing_column
+from distrec.data.reading.formats.headers import fold
 from distrec.data.reading.formats.table import Column, Table, is_list
+from distrec.data.reading.id_repairs import JOINT
 from distrec.data.reading.id_values import clean_ids, common_id_dtype, id_dtype, joined_key
-from distrec.data.reading.item_lists import ItemLists
+from distrec.data.reading.item_lists import ItemLists, refuse_padding
 from distrec.data.reading.times import choose_reader, with_time_of_day
-from distrec.data.schema import BASKET, EVENT, ITEM, PRICE, QUANTITY, QUERY, RATING, TIME, USER, WEIGHT
+from distrec.data.schema import BASKET, EVENT, ITEM, PRICE, QUANTITY, QUERY, RATING, STATUS, TIME, USER, WEIGHT
 from distrec.runtime.errors import InputError
 
 _AMOUNTS = (RATING, QUANTITY, PRICE, WEIGHT)
+_NO = r"(?i)^\s*(?:|0+(?:[.,]0*)?|f|false|n|no|null|none|nan|nat|n/?a|\\n|-|0000-00-00.*)\s*$"
 _ROW = "\0row"  # which no header is
+_ROWS_OF_LISTS = 10_000  # that show whether they are padded
 _ROWS_A_TABLE = 1 << 40  # keeps apart the row numbers of different tables
 
 
@@ -75,6 +78,8 @@ class RoleReader:
                     if not part.is_beside_item(role):
                         del part.columns[role]
         roles = {role: headers for role, headers in parts[0].columns.items() if all(role in p.columns for p in parts)}
+        if counted := [part for part in parts if QUANTITY in part.columns]:  # any file may hold returns
+            roles[QUANTITY] = counted[0].columns[QUANTITY]
         first, sample = next(((part, chunk) for part in parts for chunk in part.chunks()), (parts[0], None))
         self.notes: list[str] = []
         self._lists = None
@@ -108,8 +113,12 @@ class RoleReader:
             self._times = choose_reader(times, settings.time_format, is_fallback=QUERY in roles)
             self.schema[TIME] = self._times.dtype
             self.notes.append(f"Times were read as {self._times.description}.")
-        if sample is not None:
-            self.notes += doubts(self.read(first, sample, []))
+        if sample is not None and has_lists:
+            items = first.column(ITEM)
+            lists = self._values(first.table.head([items.header], _ROWS_OF_LISTS), items)
+            lists = self._lists.split(lists, items) if self._lists else lists
+            if isinstance(lists.dtype, pl.List) and not lists.dtype.inner.is_nested():
+                refuse_padding(lists, items, but=self._missing + settings.real_values)
 
     def read(self, part: Part, chunk: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
         """A row for each event. A missing value is null. Adds to `notes`."""
@@ -133,6 +142,9 @@ class RoleReader:
         if role == TIME:
             return self._times.read(self._raw_times(part, chunk), part.column(TIME))
         columns = [Column(part.table, header) for header in part.columns[role]]
+        if role == STATUS:
+            words = [pl.lit(self._status(chunk, column)) for column in columns]
+            return pl.select(pl.concat_str(words, separator=JOINT, ignore_nulls=True)).to_series()
         if len(columns) == 1:
             return clean_ids(self._values(chunk, columns[0]), columns[0]).cast(self.schema[role])
         # A day is the same part of a key however it is spelled.
@@ -143,6 +155,12 @@ class RoleReader:
             for column in columns
         )
 
+    def _status(self, chunk: pl.DataFrame, column: Column) -> pl.Series:
+        text = column.as_text(self._values(chunk, column, keep_numbers=True))
+        if fold(column.header) not in map(fold, UNDONE_FLAGS):
+            return text
+        return pl.select(pl.when(pl.lit(~text.str.contains(_NO))).then(pl.lit("cancelled"))).to_series()
+
     def _amount(self, role: str, part: Part, chunk: pl.DataFrame, notes: list[str]) -> pl.Series:
         values = self._raw_amounts(role, part, chunk)
         if role not in self._optional:
@@ -151,9 +169,11 @@ class RoleReader:
         note = f"Some values of {self.columns[role][0]!r} are not clearly numbers, and are read as no {role}."
         if unclear.count() and note not in notes:
             notes.append(note)
-        return numbers
+        return numbers.fill_null(negatives(unclear)) if role == QUANTITY and unclear.count() else numbers
 
     def _raw_amounts(self, role: str, part: Part, chunk: pl.DataFrame) -> pl.Series:
+        if role not in part.columns:
+            return pl.repeat(None, len(chunk), dtype=pl.Float64, eager=True)
         values = chunk[part.columns[role][0]]
         is_readable = values.dtype.is_numeric() or values.dtype in (pl.String, pl.Categorical, pl.Enum)
         return self._values(chunk, part.column(role), keep_numbers=True) if is_readable else values
@@ -193,6 +213,8 @@ def _depth(dtype: Any) -> int:
 def _dtype(role: str, parts: Sequence[Part]) -> pl.DataType:
     if role in _AMOUNTS:
         return pl.Float64()
+    if role == STATUS:
+        return pl.String()
     dtypes = []
     for column, items in ((Column(p.table, header), p.column(ITEM)) for p in parts for header in p.columns[role]):
         dtype: Any = column.dtype

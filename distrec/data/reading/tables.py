@@ -48,5 +48,5 @@ def _text_table(file: File, expected: Collection[str], layout: Layout) -> Table:
             raise InputError(f"{file.name} is {kind}. Save the table as CSV, Parquet or JSON Lines (an object a line).")
     lines = head.splitlines(keepends=True)
     if any(_JSON_OBJECT.match(line) for line in lines[:3]) or re.match(rb'\s*\{\s*["}]', head):
-        return JsonLines(file, lines)
+        return JsonLines(file, lines, None if layout.every_key else expected)
     return Delimited.find(file, lines, expected, layout)

@@ -11,6 +11,7 @@ from itertools import chain
 import polars as pl
 
 from distrec.data.reading.formats.table import Column
+from distrec.data.reading.id_values import FLOAT_LIMITS
 from distrec.runtime.errors import InputError
 
 DATETIME = pl.Datetime("us")
@@ -46,6 +47,10 @@ DATE_ORDERS = {
 
 _TIME_OF_DAY = r"^\d\d?:\d\d"
 _ADD_DATE = "Name a column of dates or numbers in --time-col, or a date and a time of day, as in --time-col date,time."
+_LOST_DIGITS = (
+    "has lost the digits that order events. Export the times as integers or dates, or name another column in "
+    "--time-col, or none if the rows are in order."
+)
 
 Samples = Iterator[tuple[Column, pl.Series]]  # chunks of a log's times
 
@@ -102,6 +107,8 @@ def choose_reader(chunks: Samples, time_format: str | None, *, is_fallback: bool
         return dates
     values = first[1]
     samples = chain([first], samples)
+    if values.dtype == pl.String and values.str.contains(r"^[0-9](?:[.,][0-9]{1,6})?[Ee]\+(?:09|1[0-9])$").all():
+        raise first[0].refusal(values, f"was rounded, and {_LOST_DIGITS}")
     if time_format:
         stated = _stated_reader(time_format)
         if not is_fallback or (dates.attempt(values).has_nulls() and not stated.attempt(values).has_nulls()):
@@ -233,7 +240,11 @@ def _tidy(values: pl.Series, column: Column) -> pl.Series:
     if values.dtype.is_integer() or values.dtype in (pl.Date, pl.Datetime):
         return values
     if values.dtype.is_float():
-        return values.cast(pl.Float64).fill_nan(None)
+        wide = values.cast(pl.Float64).fill_nan(None)
+        limit = next(limit for kind, limit in FLOAT_LIMITS.items() if values.dtype == kind)
+        if values.dtype != pl.Float64 and len(rounded := values.filter(wide.abs() > limit)):
+            raise column.refusal(rounded, f"is a {values.dtype}, and so {_LOST_DIGITS}")
+        return wide
     if values.dtype.is_nested() or values.dtype in (pl.Time, pl.Duration, pl.Object, pl.Binary):
         raise InputError(f"{column} holds values of type {values.dtype}. {_ADD_DATE}")
     text = column.as_text(values).str.strip_chars()

@@ -20,12 +20,13 @@ from distrec.runtime.location import Location
 from tests import ROOT
 
 
-def prepared_in(folder, log, unit="baskets", tasks=1, **settings):
+def prepared_in(folder, log, unit="baskets", tasks=1, reading=None, **settings):
     scratch = Path(tempfile.mkdtemp(dir=folder))
     stage = Artifact(Location.parse(scratch / "prepared"), KIND, "")
     with stage.writing() as draft:
         executor = Executor(Draft(Location.parse(scratch)), tasks)
-        write_prepared(open_log(log, LogSettings(), scratch), unit, DataSettings(**settings), draft, executor)
+        opened = open_log(log, LogSettings(**reading or {}), scratch)
+        write_prepared(opened, unit, DataSettings(**settings), draft, executor)
     return Prepared.open(stage.folder)
 
 

@@ -20,7 +20,7 @@ def quantities(folder, written, **settings):
     [
         {"2": 2, "0.4": 0.4, "1,200": 1200, "1.200": 1.2, "$1,234.50": 1234.5, "USD 3": 3, "": None, "nan": None},
         {"1.234,5": 1234.5, "1.200": 1200, "1,200": 1.2, "1\xa0234": 1234, "0,00": 0, "-1,5 €": -1.5},
-        dict.fromkeys(["-2", "\u22122", "(2)", "2-", "-2e0", "($2.00)", "-$2"], -2),
+        dict.fromkeys(["-2", "'-2.0", "\u22122", "(2)", "2-", "-2e0", "($2.00)", "-$2"], -2),
     ],
 )
 def test_amounts_are_read_as_people_write_them(tmp_path, expected, filter_roles):
@@ -28,7 +28,7 @@ def test_amounts_are_read_as_people_write_them(tmp_path, expected, filter_roles)
 
 
 def test_an_unclear_amount_is_null_but_its_sign_serves_a_filter(tmp_path):
-    assert quantities(tmp_path, ["1,200", "-1,200", "3"]) == [None, None, 3]
+    assert quantities(tmp_path, ["1,200", "-1,200", "3"]) == [None, -1, 3]
     assert quantities(tmp_path, ["1,200", "-1,200", "3"], filter_roles=["quantity"]) == [1, -1, 3]
 
 

@@ -93,9 +93,8 @@ def test_an_amount_that_is_no_number_is_named(tmp_path, role):
         read(tmp_path, text, filter_roles=[role])
 
 
-def test_a_marker_for_guests_is_warned_of_and_can_be_made_missing(tmp_path):
+def test_a_marker_for_guests_can_be_made_missing(tmp_path):
     text = "basket,item,user,time\n1,a,NULL,0\n2,b,0,NULL\n3,c,ann,2\n"
-    assert "'NULL' is read as one user's id" in opened(tmp_path, text, time_col="none").notes[0]
     assert read(tmp_path, text, missing="NULL,0") == [("a", "1", None, 0), ("b", "2", None, None), ("c", "3", "ann", 2)]
     for users in ([-1, 5], [-1.0, 5.0]):
         assert read(tmp_path, pl.DataFrame({"item": "a", "user": users}), missing="-1") == [("a", None), ("a", 5)]

@@ -98,15 +98,6 @@ def test_parquet_ids_beyond_a_float_stay_apart_and_a_null_is_counted(tmp_path):
     assert result.manifest["dropped"] == {"have no item": 20}
 
 
-def test_returns_are_left_out_only_when_asked(tmp_path):
-    returns = LOG.head(3).with_columns(product_id=pl.lit("sent back"), Quantity=pl.Series([-1, 0, -2]))
-    log = pl.concat([LOG.with_columns(Quantity=pl.Series([None, *[1] * (len(LOG) - 1)])), returns])
-    assert "sent back" in prepared(tmp_path / "a", log).full_vocabulary().ids
-    result = prepared(tmp_path / "b", log, **{"data.drop_returns": True})
-    assert "sent back" not in result.full_vocabulary().ids
-    assert result.manifest["dropped"] == {"have a quantity of zero or less (data.drop_returns)": 3}
-
-
 def command(monkeypatch, *arguments):
     """What a command prints, run in this process."""
     console = Console(file=io.StringIO(), width=200)
@@ -117,7 +108,11 @@ def command(monkeypatch, *arguments):
 
 def test_inspect_suggests_a_command_that_a_shell_can_run(tmp_path, monkeypatch):
     headers = {"product_id": "Buyer's item no. $(é)", "order_id": "-Receipt #", "timestamp": "Paid at"}
-    text = LOG.with_columns(qty=-1, note=pl.lit("\x1b[2J")).rename(headers).write_csv(separator="~")
+    text = (
+        LOG.with_columns(qty=pl.int_range(pl.len()) - 1, note=pl.lit("\x1b[2J"))
+        .rename(headers)
+        .write_csv(separator="~")
+    )
     file = write(tmp_path, text.encode("cp1252"), "Jo's `sales` *.csv")
     shown = command(monkeypatch, "inspect", file, "--encoding", "cp1252", "--set", "log.separator=~")
     assert all(words in shown for words in ("is a guess", "user = customer_id", "data.drop_returns", "2023-11-14"))

@@ -8,6 +8,7 @@ import pytest
 
 from distrec.data.reading.guesses import likely_columns
 from distrec.data.reading.log import LogSettings, Source
+from distrec.runtime.errors import InputError
 from tests.data.reading.logs import opened
 
 ROW = pl.int_range(600)
@@ -68,31 +69,16 @@ def test_a_guess_is_checked_against_the_values(tmp_path, case):
     assert likely_columns(table, LogSettings()) == expected
 
 
-KINDS = pl.when(ROW % 9 == 0).then(pl.lit("buy")).otherwise(pl.lit("pv"))
-LISTS = pl.concat_list(ITEM, ITEM.shift(1, fill_value=1), ITEM.reverse()).list.head(ROW % 3 + 1)
-NOTES = {
-    "guests as 0": ({"user": USER * (ORDER % 9 > 0), "item": ITEM}, "the user '0'", "log.missing=0"),
-    "guests by a name": (
-        {"user": pl.when(ORDER % 3 == 0).then(pl.lit("Walk in")).otherwise(USER), "item": ITEM},
-        "'log.missing=Walk in'",
-    ),
-    "padding": ({"user": ROW, "item": LISTS.list.concat(pl.lit(0))}, "the item '0'", "log.missing=0"),
-    "lists as one id": ({"user": ROW, "item": LISTS.cast(pl.List(str)).list.join("|")}, "log.item_separator='|'"),
-    "lists with spaces": ({"user": ROW, "item": LISTS.cast(pl.List(str)).list.join(" ")}, "log.item_separator=' '"),
-    "few baskets": ({"user": USER, "item": ITEM, "basket": pl.when(ROW < 30).then(ORDER)}, "--basket-col none"),
-    "shared baskets": ({"user": USER, "item": ITEM, "basket": ORDER // 50}, "several users"),
-    "a spreadsheet's dates": ({"user": USER, "item": ITEM, "date": ORDER / 5 + 45_352}, "day numbers"),
-    "unused dates": ({"user": USER, "item": ITEM, "Datum": TIME.dt.strftime("%d.%m.%Y")}, "'Datum'", "--time-col"),
-    "unused seconds": ({"user": USER, "item": ITEM, "ts": TIME.dt.epoch("s")}, "'ts' holds dates"),
-    "unused event types": ({"user": USER, "item": ITEM, "behaviour": KINDS}, "'behaviour'", "data.events"),
-}
+@pytest.mark.parametrize("column", [{"Datum": TIME.dt.strftime("%Y.%m.%d %H:%M:%S")}, {"ts": TIME.dt.epoch("s")}])
+def test_the_one_column_of_dates_is_the_time(tmp_path, column):
+    frame = pl.select(user=USER, item=ITEM, signed_up=TIME, **column)
+    assert opened(tmp_path, frame).columns["time"] == list(column)
+    with pytest.raises(InputError, match=r"2 columns that could be the time.*--time-col"):
+        opened(tmp_path, frame.with_columns(shipped=TIME))
 
 
-@pytest.mark.parametrize("case", NOTES)
-def test_what_was_probably_not_meant_is_named_with_its_setting(tmp_path, case):
-    columns, *words = NOTES[case]
-    (note,) = opened(tmp_path, pl.select(**columns)).notes
-    assert all(each in note for each in words)
+def test_a_spreadsheets_day_numbers_are_noted(tmp_path):
+    assert "day numbers" in opened(tmp_path, pl.select(user=USER, item=ITEM, date=ORDER / 5 + 45_352)).notes[0]
 
 
 def test_an_ordinary_log_gets_no_note(tmp_path):

@@ -111,19 +111,18 @@ def test_a_parquet_uuid_is_its_usual_text(tmp_path):
         assert read(tmp_path, [tmp_path / "log.parquet"]) == [(str(key), 1), (None, 2)]
 
 
-@pytest.mark.parametrize(
-    ("ids", "warning"),
-    [
-        (["ann", " ann"], "'ann' and ' ann' are read as two items"),
-        (["ann", "Ann"], "'ann' and 'Ann' are read as two items"),
-        (["7", "7.0"], "'7' and '7.0' are read as two items"),
-        (["caf\xe9", "cafe\u0301"], r"'caf\xe9' and 'cafe\u0301' are read as two items"),
-        (["7.0", "8.0"], "will not match '7'"),
-        (["4.7102E+12"], "'4.7102E+12' look rounded by a spreadsheet"),
-        (["007", "07", "7", "1e5"], None),
-    ],
-)
-def test_ids_that_were_probably_not_meant_are_kept_with_a_warning(tmp_path, ids, warning):
-    log = opened(tmp_path, pl.DataFrame({"item": ids, "user": 1}))
-    assert [warning in note for note in log.notes] == ([True] if warning else [])
-    assert items(tmp_path, ids).to_list() == ids
+@pytest.mark.parametrize("rounded", ["4.72E+12", "4,7102E+12", "5e+11"])
+def test_an_id_that_a_spreadsheet_rounded_is_refused_wherever_it_stands(tmp_path, rounded):
+    with pytest.raises(InputError, match="in row 300,001, which was rounded"):
+        items(tmp_path, ["1e5"] * 300_000 + [rounded])
+
+
+@pytest.mark.parametrize("times", [pl.Series([1.7e9, 1.8e9], dtype=pl.Float32), ["1.7E+09", "1.74E+09"]])
+def test_times_that_have_lost_digits_are_refused(tmp_path, times):
+    with pytest.raises(InputError, match=r"lost the digits.*--time-col"):
+        read(tmp_path, pl.DataFrame({"item": "a", "user": "u", "time": times}))
+
+
+def test_a_json_key_may_first_appear_on_the_last_line(tmp_path):
+    records = [{"order_id": 1, "sku": "a", "page": "x" * 999}] * 6000 + [{"order_id": 2, "sku": "b", "customerId": 7}]
+    assert read(tmp_path, "\n".join(map(json.dumps, records)))[-2:] == [("a", "1", None), ("b", "2", "7")]

@@ -45,7 +45,7 @@ def test_chosen_columns_are_joined_without_their_blanks(read):
 
 
 def test_ids_match_as_text(read):
-    names = read("item,name\n7,Seven\n008,Eight\n", catalog=[7, 8])
+    names = read("item,name\n7,Seven\n008,Eight\n9,Nine\n", catalog=[7, 8])
     assert names.by_id == {"7": "Seven"}
     assert names.notes == ["The --items table has no name for 1 of the log's 2 items."]
     assert read(pl.DataFrame({"item": [7.0, None], "name": [1984, 1]}), catalog=["7"]).by_id == {"7": "1984"}
@@ -70,7 +70,7 @@ def test_the_logs_encoding_applies_but_not_its_layout(read):
         ("item\na\n", None, "no name column.*Add one"),
         ("id,name\na,Milk\n", None, "no item column. Its columns are: id, name.*is named item"),
         ("item,name,name\na,Milk,Lait\n", None, "2 columns named 'name'"),
-        ("item,name\nA,Milk\n", None, "names none of the log's items: it has ids such as 'A', and the log has 'a'"),
+        ("item,name\nZ,Milk\n", None, "names none of the log's items: it has ids such as 'Z', and the log has 'a'"),
         ("item,name\na,\n", None, "no row with both"),
         ("", None, "no row with both"),
         ('{"item": "a", "name": {"en": "Milk"}}\n', None, "not text"),

@@ -48,7 +48,7 @@ def test_lists_may_lie_within_lists(tmp_path):
 
 
 def test_with_no_key_each_record_is_a_basket(tmp_path):
-    assert read(tmp_path, json_lines(ORDERS), item_col="lines.sku", basket_col="none") == [
+    assert read(tmp_path, json_lines(ORDERS), item_col="lines.sku", basket_col="none", time_col="none") == [
         ("a", 1),
         ("b, c", 1),
         (None, 2),

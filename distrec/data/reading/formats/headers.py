@@ -26,6 +26,7 @@ class Layout:
     skip_lines: int | None = None
     sheets: str | None = None
     quotes: bool = True
+    every_key: bool = False  # whether all of a JSON file's keys are wanted, and not only the expected ones
 
 
 @dataclass(frozen=True)

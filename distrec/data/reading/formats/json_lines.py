@@ -2,26 +2,47 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
 
 from distrec.data.reading.files import EXPORT_AGAIN, File, reading
+from distrec.data.reading.formats.headers import fold
 from distrec.data.reading.formats.nested import Nested
 from distrec.data.reading.formats.table import shortened
 from distrec.runtime.errors import InputError
 
 _BEYOND_POLARS = re.compile(rb'(?P<text>"(?:[^"\\]|\\.)*")|(?<![\d.])(?P<integer>-?\d{39,})(?![\d.eE])|NaN|-?Infinity')
+_LINES_A_KEY = 100  # that show its type
 _DEEPEST = 8  # levels of lists and objects that are looked into
 
 
 class JsonLines(Nested):
     kind, row_word = "JSON Lines", "record"
 
-    def __init__(self, file: File, head: list[bytes]) -> None:
+    def __init__(self, file: File, head: list[bytes], expected: Collection[str] | None) -> None:
+        """Its keys are those of the first lines, and any `expected` one that comes later. With None, every one."""
         self._file, self.name = file, file.name
-        self._set_schema(_schema(list(self._records(head)), _DEEPEST))
+        records = list(self._records(head))
+        records += self._with_later_keys({key for record in records for key in record}, expected)
+        self._set_schema(_schema(records, _DEEPEST))
+
+    def _with_later_keys(self, known: set[str], expected: Collection[str] | None) -> Iterator[dict[str, Any]]:
+        """Writers leave a null's key out, so guests' orders may come first. A search is far quicker than parsing."""
+        names = {fold(part) for name in expected or () for part in name.split(".")} - set(map(fold, known)) - {""}
+        if expected is not None and not names:
+            return
+        wanted = "|".join("[ _-]?".join(map(pl.escape_regex, name)) for name in sorted(names)) or r'[^"\\\n]+'
+        for block in self._file.blocks():
+            text = pl.Series([block]).cast(pl.String, strict=False)  # a fault is named when the rows are read
+            for written in text.str.extract_all(rf'(?i)"(?:{wanted})"\s*:').explode().drop_nulls().unique().sort():
+                if (key := written[1 : written.rindex('"')]) not in known:
+                    known.add(key)
+                    lines = [line for line in block.splitlines() if written.encode() in line]
+                    with suppress(InputError):
+                        yield from self._records(lines[:_LINES_A_KEY])
 
     def allow_mixed_types(self, header: str) -> None:
         if header in self._schema:
