@@ -73,8 +73,10 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
         if not (found := outlying_users(intake.spills.get(USER, []), periods, outliers, settings, executor)):
             break
         outliers += found
-    items = code_items(events, cuts, settings.min_count, executor)
-    intake.dropped[settings.rare_reason] += events.rows - int(items.full.counts.sum())
+    are_orders = key == BASKET and unit == BASKETS and settings.protocol == "time"
+    items = code_items(events, cuts, settings.min_count, executor, settings.max_basket_share if are_orders else 1)
+    intake.dropped.update({settings.carrier_reason(item): rows for item, rows in items.carriers.items()})
+    intake.dropped[settings.rare_reason] += events.rows - int(items.full.counts.sum()) - sum(items.carriers.values())
     windows = None if unit == BASKETS else Windows(settings.future, sliding=not settings.follows_mdn)
     slices = write_shards(events, cuts, items.codes, windows, draft, executor)
     if not slices[TRAIN].instances:

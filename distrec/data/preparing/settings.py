@@ -25,6 +25,9 @@ class DataSettings:
     max_user_share: float = setting(
         0.25, "A customer with a larger share of all rows, or of the held-out ones, is not learned from.", gt=0, le=1
     )
+    max_basket_share: float = setting(
+        0.8, "An item in a larger share of the baskets, such as a carrier bag, is left out. 1 keeps it.", gt=0, le=1
+    )
     events: Types = setting(None, "Keep only these event types, as in `click,buy`.")
     predicted_events: Types = setting(
         None, "The event types that lists are for. The others are context. Unset: purchases, or else all."
@@ -109,6 +112,11 @@ class DataSettings:
     @property
     def rare_reason(self) -> str:
         return f"hold an item seen fewer than {self.min_count:,} times (data.min_count)"
+
+    def carrier_reason(self, item: str) -> str:
+        return (
+            f"hold {item[:60]!r}, which is in over {self.max_basket_share:.0%} of the baskets (data.max_basket_share)"
+        )
 
     def held_out_rows(self, rows: int) -> dict[str, int]:
         if self.follows_mdn:

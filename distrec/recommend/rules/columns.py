@@ -12,8 +12,9 @@ from distrec.runtime.errors import InputError, did_you_mean
 
 _LONGEST_EXPRESSION = 10_000
 _QUOTED = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`""")
-# A subquery can read files, and the functions can make text of any length.
 _DAY = re.compile(r"(?i)(?:\b(?:date|timestamp)\s*)?('\d{4}-\d\d-\d\d')")
+_TRUTH_AS_TEXT = re.compile(r"(?!'(?:true|false)')(?i:'(?:true|false|yes|no|[tfyn01])')")
+# A subquery can read files, and the functions can make text of any length.
 _BARRED = re.compile(r"(?i)\b(select|table|values)\b|\b(read_\w+|repeat|lpad|rpad|replace)\s*\(|--|/\*|;|\$\$|\\")
 
 
@@ -34,6 +35,9 @@ def where_mask(table: pl.DataFrame, where: str) -> Mask:
         names = made | {
             name: _column(table, name, "--where") for name in expression.meta.root_names() if name not in made
         }
+        flags = [name for name, values in names.items() if values.dtype == pl.Boolean and name not in made]
+        if flags and (word := _TRUTH_AS_TEXT.search(sql)):  # which SQL would find equal to no flag
+            raise InputError(f"--where compares {flags[0]!r} with the text {word[0]}. Write TRUE or FALSE, unquoted.")
         if any(values.dtype.is_temporal() for values in names.values()):  # which Polars will not compare with text
             expression = pl.sql_expr(_DAY.sub(r"DATE \1", sql))
         result = table.with_columns(values.alias(name) for name, values in names.items()).select(expression)

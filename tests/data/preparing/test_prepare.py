@@ -46,7 +46,7 @@ def test_the_ranker_slice_samples_the_latest_of_the_train_period(prepare):
     log = pl.DataFrame({"basket": range(6000)}).with_columns(
         item=pl.concat_list("basket", -1), time=pl.col("basket") + 1000
     )
-    prepared = prepare(log.explode("item"), ranker_share=0.03)
+    prepared = prepare(log.explode("item"), ranker_share=0.03, max_basket_share=1)
     train, ranker = (sorted(map(max, rows_in(prepared, name))) for name in SLICES[:2])
     assert len(ranker) == pytest.approx(180, rel=0.2)
     assert 5400 - 6 * 180 <= ranker[0] < 4400 and ranker[-1] > 5300

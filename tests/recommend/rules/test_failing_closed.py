@@ -57,7 +57,10 @@ def test_a_comparison_means_what_it_says_of_flags_tags_and_text(where, kept):
     assert "".join(CATALOG["item"].filter(where_mask(CATALOG, where))) == kept
 
 
-@pytest.mark.parametrize("where", ["gone <> 'maybe'", "tags <> 'nut'", "price <> 'two'", "price NOT IN ('two')"])
+@pytest.mark.parametrize(
+    "where",
+    ["gone <> 'maybe'", "gone IS DISTINCT FROM 'TRUE'", "tags <> 'nut'", "price <> 'two'", "price NOT IN ('two')"],
+)
 def test_a_comparison_that_can_match_nothing_is_refused(where):
     with pytest.raises(distrec.InputError, match="--where"):
         where_mask(CATALOG, where)

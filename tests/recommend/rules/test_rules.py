@@ -392,7 +392,7 @@ def test_an_item_in_most_baskets_is_no_ones_particular_complement():
                 .with_columns(item=pl.lit("bananas")),
             ]
         ),
-        settings=QUICK | {"train.epochs": 5},
+        settings=QUICK | {"train.epochs": 5, "data.max_basket_share": 1},
     )
     asked = [[item(group, 5)] for group in range(GROUPS)]
     usual, together = (model.recommend(asked, 50, list=kind) for kind in (None, "together"))
