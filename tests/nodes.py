@@ -87,10 +87,10 @@ class Nodes(ExitStack):
         command = [*submit, "--", self.python, "-m", "distrec", *arguments]
         return Command(command, self.folder, self.environment | environment, self)
 
-    def drive(self, *arguments):
+    def drive(self, *arguments, **environment):
         """A driver that connects to the cluster itself."""
         command = [self.python, "-m", "distrec", *arguments, "--address", self.address]
-        return Command(command, self.folder, self.environment, self)
+        return Command(command, self.folder, self.environment | environment, self)
 
 
 class Command:

@@ -1,4 +1,7 @@
-"""Ray's GPU scheduling, on a cluster whose GPUs exist only as numbers. Workers must notice, and use their CPUs."""
+"""Ray's GPU scheduling, on a cluster whose GPUs exist only as numbers. Workers must notice, and use their CPUs.
+
+With the stand-in GPU they notice nothing, and take the paths that a real one does.
+"""
 
 import polars as pl
 import pytest
@@ -9,6 +12,7 @@ from distrec.runtime.store import Snapshot, Store
 from tests.nodes import Nodes
 from tests.planted import GROUPS, group_of
 from tests.s3 import free_port
+from tests.stand_in_gpu import ON_WORKERS
 
 WARNING = "Torch cannot use a worker's GPU, so the work is done on the CPU"
 SMALL = ["--epochs=3", "--set=model.dim=16", "--set=evaluate.baselines=popular", "-k", 5, "--keep-seen"]
@@ -33,6 +37,18 @@ def test_the_whole_job_runs_on_gpu_workers(run):
         assert f"{stage} on 2 GPU workers" in output
     assert output.count(WARNING) == 3 and "The customer ranker was" in output
     lists = pl.read_parquet(folder / "lists" / "*.parquet")
+    assert len(lists) == 200 * 5
+    assert all(group_of(item) == int(user[1:]) % GROUPS for user, item in lists["query", "item"].rows())
+
+
+def test_the_whole_job_runs_on_a_stand_in_gpu(nodes, planted_csv, tmp_path):
+    log, items = pl.read_csv(planted_csv), tmp_path / "items.csv"
+    aisles = pl.col("item").str.replace("-.*", "")
+    log.select(pl.col("item").unique(maintain_order=True)).with_columns(aisle=aisles).write_csv(items)
+    flags = "--workers=1", "--set=cluster.gpu=true", "--set=cluster.cuda_graphs=false", "--items", items
+    output = nodes.drive("run", planted_csv, "--out", tmp_path / "run", *SMALL, *flags, **ON_WORKERS).finish()
+    assert "on 1 GPU worker" in output and WARNING not in output
+    lists = pl.read_parquet(tmp_path / "run/lists/*.parquet")
     assert len(lists) == 200 * 5
     assert all(group_of(item) == int(user[1:]) % GROUPS for user, item in lists["query", "item"].rows())
 

@@ -1,0 +1,61 @@
+"""The stand-in fails where a GPU would. tests/cli/test_logical_gpu.py runs the whole job on it."""
+
+import subprocess
+
+import pytest
+import torch
+
+import distrec
+from tests import ROOT
+from tests.stand_in_gpu import Generator, StandInGpu
+
+
+class Centred(distrec.Model):
+    def forward(self, vectors, mask):
+        return (vectors * mask[..., None]).sum(1) - float(self.on_host(vectors.detach()).numpy().mean())
+
+    def on_host(self, tensor):
+        return tensor.cpu()
+
+
+class WithoutCpu(Centred):
+    def on_host(self, tensor):
+        return tensor
+
+
+def test_a_planted_missing_cpu_is_caught(python, planted_csv):
+    code = f"""
+import distrec
+from tests.stand_in_gpu import install
+from tests.test_stand_in_gpu import Centred, WithoutCpu
+install()
+settings = {{"model.dim": 4, "train.second_stage": False, "cluster.cuda_graphs": False}}
+for model in (Centred, WithoutCpu):
+    distrec.fit({str(planted_csv)!r}, model=model, epochs=1, settings=settings, final=False, verbose=True)
+    print("Passed with", model.__name__)
+"""
+    done = subprocess.run([python, "-c", code], capture_output=True, text=True, timeout=900, cwd=ROOT)
+    assert "Centred on cuda:0" in done.stdout and "Passed with Centred" in done.stdout, done.stdout + done.stderr
+    assert "Passed with WithoutCpu" not in done.stdout and "Use Tensor.cpu()" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda gpu, host: gpu + host,
+        lambda gpu, host: torch.cat([gpu[1:], host]),
+        lambda gpu, host: host[gpu.long()],
+        lambda gpu, host: gpu.__setitem__(host.long(), host),
+        lambda gpu, host: (gpu * 2).T.numpy(),
+        lambda gpu, host: gpu.normal_(generator=Generator()),
+    ],
+)
+def test_it_refuses_what_cuda_refuses(fault, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: None)
+    with StandInGpu():
+        host = torch.ones(2, 2)
+        gpu = torch.as_tensor(host, device="cuda")
+        fault(host.clone(), host)
+        assert (gpu[host.long()] * torch.tensor(2)).is_cuda and gpu.cpu().is_cpu and host.is_cpu
+        with pytest.raises((RuntimeError, TypeError), match=r"same device|Tensor.cpu|generator"):
+            fault(gpu, host)
