@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from distrec.data.prepared import Prepared
-from distrec.data.preparing.purchase_rules import RETURNS, PurchaseRules, Words
+from distrec.data.preparing.purchase_rules import PurchaseRules, Words
 from distrec.data.preparing.returns import without_returned
 from distrec.data.preparing.settings import DataSettings
 from distrec.data.provenance import time_order
@@ -90,7 +90,7 @@ def _read(run: Run, prepared: Prepared, given: Any) -> pl.DataFrame:
     rules, words = PurchaseRules.for_log(log, data, reads_context=bool(prepared.event_types)), Words()
     rows = rules.marked(pl.concat(log.batches()), dropped, words)
     rules.require_plain(words)
-    rows = (without_returned(rows, USER if USER in rows else BASKET) if dropped[RETURNS] else rows).filter(USABLE)
+    rows = without_returned(rows, USER if USER in rows else BASKET).filter(USABLE)
     for reason, count in (+dropped).items():
         warnings.warn(f"{count:,} test rows {reason}, and are left out.", stacklevel=5)
     last = prepared.manifest["last_time"]

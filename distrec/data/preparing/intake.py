@@ -9,7 +9,7 @@ import polars as pl
 
 from distrec.data.event_types import MOST_TYPES, type_names
 from distrec.data.preparing.executor import Executor
-from distrec.data.preparing.purchase_rules import RETURNS, UNITS, PurchaseRules, Words
+from distrec.data.preparing.purchase_rules import IS_UNDONE, RETURNS, UNITS, PurchaseRules, Words
 from distrec.data.preparing.spill import Partition, Spill, partitions
 from distrec.data.reading.log import Log
 from distrec.data.reading.orders import basket_fields, filled_in, partly_given
@@ -101,7 +101,11 @@ def _spill(
             intake.event_types |= set(type_names(marked[EVENT].filter(marked[USABLE]).unique()).drop_nulls())
         for role, spills in intake.spills.items():
             context = (BASKET, QUANTITY, PRICE) if role == USER else [USER]
-            columns = [name for name in (ITEM, TIME, WEIGHT, *[EVENT] * has_types, *context, UNITS) if name in marked]
+            columns = [
+                name
+                for name in (ITEM, TIME, WEIGHT, *[EVENT] * has_types, *context, UNITS, IS_UNDONE)
+                if name in marked
+            ]
             rows = marked.select(role, *columns, USABLE).drop_nulls([role, ITEM])
             if role == BASKET and USER in rows and intake.dropped[RETURNS]:  # a customer's are settled by customer
                 rows = rows.with_columns(pl.when(pl.col(USER).is_null() | (pl.col(UNITS) > 0)).then(UNITS).otherwise(0))

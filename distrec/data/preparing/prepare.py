@@ -17,7 +17,7 @@ from distrec.data.preparing.intake import Intake, take_in
 from distrec.data.preparing.items import code_items
 from distrec.data.preparing.limits import check_catalog, check_groups
 from distrec.data.preparing.outliers import outlying_users
-from distrec.data.preparing.purchase_rules import RETURNS, PurchaseRules
+from distrec.data.preparing.purchase_rules import RETURNS, UNDONE, PurchaseRules
 from distrec.data.preparing.returns import cancel_returned
 from distrec.data.preparing.settings import DataSettings
 from distrec.data.preparing.sharding import write_shards
@@ -121,7 +121,7 @@ def _settle_returns(intake: Intake, key: str, settings: DataSettings, executor: 
             f"{returns:,} of the log's {intake.rows:,} rows look like returns. If its sales are written as negative "
             "amounts, add --set data.drop_returns=false."
         )
-    if returns and intake.spills[key]:
+    if (returns or intake.dropped[UNDONE]) and intake.spills[key]:
         cancel_returned(intake.spills, key, settings.shard_rows, intake.dropped, executor)
 
 

@@ -14,10 +14,12 @@ from distrec.data.reading.formats.table import shortened
 from distrec.data.reading.id_repairs import JOINT
 from distrec.data.reading.log import Log
 from distrec.data.reading.plain_words import Meaning, meaning_of_event, meaning_of_status
-from distrec.data.schema import EVENT, ITEM, PRICE, QUANTITY, RATING, STATUS, TIME, USABLE, WEIGHT
+from distrec.data.schema import BASKET, EVENT, ITEM, PRICE, QUANTITY, RATING, STATUS, TIME, USABLE, WEIGHT
 from distrec.runtime.errors import InputError
 
 UNITS = "units"  # that a row buys, or, if negative, returns
+IS_UNDONE = "is_undone"  # by its status, which may be news of a line that an earlier row has as bought
+UNDONE = "were cancelled or refunded (data.statuses)"
 RETURNS = "are returns (data.drop_returns)"
 
 
@@ -83,8 +85,11 @@ class PurchaseRules:
             rules[RETURNS] = rows[UNITS] >= 0
             rules["have a quantity of zero (data.drop_returns)"] = (rows[UNITS] != 0) | is_no_sale
         if STATUS in rows:
-            reason = f"have a status other than {', '.join(wanted)}" if (wanted := settings.wanted_statuses) else ""
-            rules[f"{reason or 'were cancelled or refunded'} (data.statuses)"] = self._stands(rows[STATUS], words)
+            is_undone, is_unwanted = self._by_status(rows[STATUS], words)
+            rules[UNDONE] = ~is_undone
+            rules[f"have a status other than {', '.join(settings.wanted_statuses)} (data.statuses)"] = ~is_unwanted
+            if BASKET in rows and TIME in rows:
+                rows = rows.with_columns(is_undone.alias(IS_UNDONE))
         if wanted := settings.event_types:
             reason = f"have an event type other than {', '.join(wanted)} (data.events)"
             rules[reason] = type_names(rows[EVENT]).is_in(wanted)
@@ -132,16 +137,18 @@ class PurchaseRules:
         }
         return {each: rows[EVENT].is_in(values.implode()).fill_null(False) for each, values in chosen.items()}
 
-    def _stands(self, statuses: pl.Series, words: Words) -> pl.Series:
-        """A row may have several statuses, such as its payment's and its delivery's."""
-        wanted, fallen = self.settings.wanted_statuses, []
+    def _by_status(self, statuses: pl.Series, words: Words) -> list[pl.Series]:
+        """Which rows were undone, and which lack a wanted status. A row may have several."""
+        wanted, undone, unwanted = self.settings.wanted_statuses, [], []
         for joined in statuses.drop_nulls().unique():
-            names = [name for name in (each.strip().lower() for each in joined.split(JOINT)) if name]
-            words.add(Words(statuses=set(names)))
-            is_undone = any(meaning_of_status(name) == Meaning.RETURN and name not in wanted for name in names)
-            if is_undone or (wanted and not set(names) & set(wanted)):
-                fallen.append(joined)
-        return ~statuses.is_in(pl.Series(fallen, dtype=pl.String).implode()).fill_null(False)
+            names = {name for name in (each.strip().lower() for each in joined.split(JOINT)) if name}
+            words.add(Words(statuses=names))
+            if Meaning.RETURN in map(meaning_of_status, names - set(wanted)):
+                undone.append(joined)
+            if wanted and not names & set(wanted):
+                unwanted.append(joined)
+        chosen = (pl.Series(each, dtype=pl.String).implode() for each in (undone, unwanted))
+        return [statuses.is_in(each).fill_null(False) for each in chosen]
 
 
 def _listed(words: Collection[str]) -> str:

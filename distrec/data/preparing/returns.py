@@ -1,4 +1,7 @@
-"""A return cancels the purchase that it returns: that of its own order, or else its customer's latest before it."""
+"""A return cancels the purchase that it returns: that of its own order, or else its customer's latest before it.
+
+So does a later row that gives the same line of an order a status such as refunded.
+"""
 
 from collections import Counter
 from functools import partial
@@ -7,7 +10,7 @@ import polars as pl
 
 from distrec.data.preparing.executor import Executor
 from distrec.data.preparing.hashing import HASH
-from distrec.data.preparing.purchase_rules import UNITS
+from distrec.data.preparing.purchase_rules import IS_UNDONE, UNITS
 from distrec.data.preparing.spill import Partition, Spill, partitions
 from distrec.data.schema import BASKET, ITEM, QUANTITY, TIME, USABLE, USER
 from distrec.runtime.artifacts import Draft
@@ -36,7 +39,7 @@ def _cancel(
     number, partition = task
     rows = partition.read().drop(HASH)
     kept, for_baskets = without_returned(rows, role), []
-    if basket_columns:
+    if basket_columns and UNITS in rows:
         taken = kept.with_columns(pl.col(UNITS) - rows[UNITS], pl.lit(False).alias(USABLE)).filter(pl.col(UNITS) < 0)
         if len(returns := taken.select(basket_columns).drop_nulls(BASKET)):
             for_baskets.append(Spill.write(scratch.file(f"returns-{number}.arrow"), returns, BASKET))
@@ -45,7 +48,13 @@ def _cancel(
 
 
 def without_returned(rows: pl.DataFrame, owner: str) -> pl.DataFrame:
-    """With the units that each purchase's owner kept. One of which none were kept is no longer USABLE."""
+    """With the units that each purchase's owner kept. One that was all returned, or undone, is no longer USABLE."""
+    if IS_UNDONE in rows:
+        undone = rows.filter(IS_UNDONE).group_by(BASKET, ITEM).agg(pl.max(TIME).alias(_WHEN))
+        when = rows.select(BASKET, ITEM).join(undone, on=[BASKET, ITEM], how="left", maintain_order="left")[_WHEN]
+        rows = rows.with_columns(pl.col(USABLE) & (pl.col(TIME) >= when).fill_null(True))
+    if UNITS not in rows:
+        return rows
     places, left = _units_left(rows, owner)
     return rows.with_columns(
         rows[USABLE].clone().scatter(places.filter(left < _NOTHING), False),

@@ -152,3 +152,14 @@ def test_the_words_of_common_trackers_are_plain():
     assert Counter(map(meaning_of_event, names.split())) == {Meaning.INTEREST: 10}
     assert {meaning_of_event(name) for name in ("transaction", "orders", "Placed Order")} == {Meaning.PURCHASE}
     assert meaning_of_event("order_cancelled") == Meaning.RETURN
+
+
+@pytest.mark.parametrize("amounts", [{}, {"qty": 1}])
+def test_a_later_status_undoes_its_line_and_an_earlier_one_does_not(tmp_path, amounts):
+    def news(rows, status, seconds):
+        return rows.with_columns(pl.col("time") + pl.duration(seconds=seconds), status=pl.lit(status), **amounts)
+
+    log = pl.concat([news(LOG, "paid", 0), news(LOG.filter(THIRD), "refunded", 9), news(LOG.head(99), "failed", -9)])
+    ours, right = prepared_in(tmp_path, log), prepared_in(tmp_path, LOG.filter(~THIRD))
+    assert model_input(ours) == model_input(right)
+    assert {user: items for user, items in user_queries(ours).items() if items} == user_queries(right)
