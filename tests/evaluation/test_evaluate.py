@@ -15,6 +15,7 @@ from distrec.data.prepared import Prepared
 from distrec.data.shards import read_all
 from distrec.recommend.bundle import Bundle, bundle_manifest
 from distrec.runtime.artifacts import sealed
+from distrec.runtime.artifacts.manifest import entry_for
 from distrec.runtime.console import Console
 from distrec.runtime.location import Location
 from distrec.workflows.compare import compare
@@ -54,7 +55,7 @@ def with_weights_filled(run, tmp_path, value):
     file = copy / "evaluated" / "weights.safetensors"
     save_file({name: torch.full_like(weights, value) for name, weights in load_file(file).items()}, file)
     manifest = json.loads((file.parent / "manifest.json").read_text())
-    del manifest["files"][file.name]["crc32"]
+    manifest["files"][file.name] = entry_for(Location.parse(file))
     (file.parent / "manifest.json").write_text(json.dumps(sealed(manifest)))
     return copy
 
