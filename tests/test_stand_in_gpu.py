@@ -39,6 +39,27 @@ for model in (Centred, WithoutCpu):
     assert "Passed with WithoutCpu" not in done.stdout and "Use Tensor.cpu()" in done.stderr
 
 
+def test_a_large_catalogs_examples_rankers_and_lists_stay_on_the_gpu(python):
+    code = """
+import numpy as np, torch, distrec, distrec.training.job
+from distrec.data.query import QueryBatch
+from distrec.data.ragged import Ragged
+from distrec.recommend.pipeline import Pipeline
+from tests.recommend.customers.shop import QUICK, shop_log
+from tests.stand_in_gpu import install
+install()
+distrec.training.job.AUTO_ITEMS = 0
+settings = QUICK | {"cluster.cuda_graphs": False, "train.epochs": 1, "customers.cuts": 3}
+bundle = distrec.fit(shop_log().drop("order_number"), settings=settings, final=False, verbose=True)._bundle
+batch = QueryBatch.of(Ragged.from_lists([[each] for each in range(50)]))
+on_gpu, on_cpu = (Pipeline(bundle, gpus=gpus).top_k(batch, 5)[0].items for gpus in ([torch.device("cuda:0")], []))
+print(sorted(bundle.rankers), np.mean(on_gpu == on_cpu) > 0.95)
+"""
+    done = subprocess.run([python, "-c", code], capture_output=True, text=True, timeout=900, cwd=ROOT)
+    assert "on cuda:0" in done.stdout and "Going on with" not in done.stdout, done.stdout + done.stderr
+    assert "'customer'] True" in done.stdout, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     "fault",
     [

@@ -16,7 +16,7 @@ from tests import ROOT
 
 NO_CACHES = shutil.ignore_patterns("__pycache__", ".*")
 # Each is imported only for a feature that needs its parent, and their versions are the parent's to choose.
-BROUGHT_BY_OTHERS = {"llvmlite": "numba", "starlette": "ray"}
+BROUGHT_BY_OTHERS = {"starlette": "ray"}
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from distrec.data.event_types import EventTypes
 from distrec.data.purchase_shards import Customers, PurchaseShard
-from distrec.data.purchases import Histories, Timeline
+from distrec.data.purchases import Histories, Purchases, Timeline
+from distrec.data.ragged import Ints
 from distrec.data.shards import Shard, Windows
 from distrec.data.vocabulary import Vocabulary
 from distrec.runtime.artifacts import Manifest
@@ -89,12 +91,12 @@ class Prepared:
         """They hold the events after any cut too."""
         return map(PurchaseShard.read, map(self.manifest.file, self.manifest.names(PURCHASES_PREFIX)))
 
-    def histories(self, cut: int) -> Histories:
-        return Histories(
-            lambda: (shard.purchases for shard in self.purchase_shards()),
-            cut,
-            self.manifest["purchases"]["timeline"]["period"],
-        )
+    def histories(self, cut: int, codes: Ints | None = None) -> Histories:
+        def read(name: str) -> Purchases:
+            return PurchaseShard.read(self.manifest.file(name)).purchases
+
+        shards = [partial(read, name) for name in self.manifest.names(PURCHASES_PREFIX)]
+        return Histories(shards, cut, self.manifest["purchases"]["timeline"]["period"], codes)
 
     def customers(self) -> Customers | None:
         return Customers(self.manifest, self.full_vocabulary) if self.timeline else None

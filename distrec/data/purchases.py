@@ -1,8 +1,10 @@
 """Customers' histories, basket by basket, which can be read as of any cut."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ from distrec.data.ragged import Ints, Mask, Ragged
 from distrec.data.schema import BASKET, IS_OWNED, IS_TARGET, TIME, USABLE
 
 SLICE = "slice"  # the place in SLICES of the event's basket, or -1 if it is not learned from
+_LATE_CUTOFFS = 2
 _SAMPLED_EVENTS = 3_000_000
 
 
@@ -27,10 +30,20 @@ class Timeline:
     day: int | None  # its length, where times are dates
     has_clock: bool
 
-    def training_cuts(self, most: int) -> list[int]:
-        """A period apart and in step with the log's end, so that they fall on its weekday. Oldest first."""
-        latest = self.end - -(-(self.end - self.validation + -(-self.period // 2)) // self.period) * self.period
-        return list(range(latest, self.first - 1, -self.period)[:most][::-1])
+    def cutoffs(self, most: int) -> list[int]:
+        """A period apart and in step with the log's end, so that they fall on its weekday. Oldest first.
+
+        So many at `most` precede the validation slice. With a clock, any later ones follow.
+        """
+        every = range(self.end - self.period, self.first - 1, -self.period)
+        early = list(islice(filter(self.precedes_validation, every), most))
+        return early[::-1] + [
+            cut for cut in every[: _LATE_CUTOFFS * bool(early)][::-1] if self.has_clock and cut > early[0]
+        ]
+
+    def precedes_validation(self, cut: int) -> bool:
+        """By enough for some next baskets to lie between them."""
+        return cut <= self.validation - -(-self.period // 2)
 
 
 @dataclass(frozen=True)
@@ -107,13 +120,23 @@ class Purchases:
 class Histories:
     """Every customer's usable purchases as of a cut, a shard at a time."""
 
-    shards: Callable[[], Iterator[Purchases]]
+    shards: Sequence[Callable[[], Purchases]]
     cut: int
     period: int
+    codes: Ints | None = None  # for each of the log's, the one to read it by, or a negative one to drop it
+    share: tuple[int, int] = (0, 1)  # which of so many equal runs of all customers
 
     def __iter__(self) -> Iterator[Purchases]:
-        for every in self.shards():
-            yield every.keep((every[TIME] <= self.cut) & every[USABLE] & (every[SLICE] >= 0))
+        first, stop = (len(self.shards) * (self.share[0] + edge) / self.share[1] for edge in (0, 1))
+        for number in range(int(first), math.ceil(stop)):
+            items = self.shards[number]().items
+            low, high = (round(min(max(edge - number, 0), 1) * len(items)) for edge in (first, stop))
+            every = Purchases(items[low:high])
+            kept = every.keep((every[TIME] <= self.cut) & every[USABLE] & (every[SLICE] >= 0))
+            yield kept if self.codes is None else kept.recoded(self.codes)
+
+    def split(self, count: int) -> list[Self]:
+        return [replace(self, share=(number, count)) for number in range(count)]
 
     def sample(self) -> Purchases:
         """Customers in the order of their hashes, which is at random, for as many events as a worker may hold."""

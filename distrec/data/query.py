@@ -7,7 +7,7 @@ import numpy as np
 
 from distrec.data.purchases import Purchases
 from distrec.data.ragged import MISSING, Ints, Mask, Ragged
-from distrec.data.schema import IS_OWNED
+from distrec.data.schema import EVENT, IS_OWNED
 from distrec.runtime.errors import InputError
 
 ListKind = Literal["new", "next", "again"]  # items that the customer never bought, any items, or those bought before
@@ -28,9 +28,9 @@ def list_kind(chosen: str | None, keep_seen: bool) -> Kind | None:
 
 @dataclass(frozen=True)
 class QueryBatch:
-    """A batch, in a model's own item codes. All but the last two fields have a row for each request."""
+    """Queries in a bundle's item codes. A query has a context, a customer's history, both or neither."""
 
-    items: Ragged  # a cart, or a history's latest events, oldest first
+    context: Ragged  # a cart, or a history's latest events, oldest first
     exclude: Ragged  # may not be listed
     among: Ragged | None = None  # the only items that may be listed, each once
     bindings: tuple[Ints, ...] = ()  # for each keyed rule
@@ -39,8 +39,8 @@ class QueryBatch:
     are_current: bool = False  # they are for now, whenever their last events were
 
     @classmethod
-    def of(cls, items: Ragged, keep_seen: bool = False) -> Self:
-        return cls(items, Ragged.empty(len(items)) if keep_seen else items.where(IS_OWNED))
+    def of(cls, context: Ragged, keep_seen: bool = False) -> Self:
+        return cls(context, Ragged.empty(len(context)) if keep_seen else context.where(IS_OWNED))
 
     @classmethod
     def of_customers(cls, histories: Purchases) -> Self:
@@ -53,7 +53,7 @@ class QueryBatch:
         )
 
     def __len__(self) -> int:
-        return len(self.items)
+        return len(self.context)
 
     @property
     def is_known(self) -> Mask:
@@ -63,7 +63,7 @@ class QueryBatch:
         """With only their own customers' histories."""
         among = None if self.among is None else self.among.take(rows)
         taken = type(self)(
-            self.items.take(rows),
+            self.context.take(rows),
             self.exclude.take(rows),
             among,
             tuple(each[rows] for each in self.bindings),
@@ -84,10 +84,13 @@ class QueryBatch:
     def barring(self, items: Ragged) -> Self:
         return replace(self, exclude=self.exclude.followed_by(items))
 
-    def within(self, items: int) -> Self:
-        """With no code from `items` on in the filters."""
-        among = None if self.among is None else self.among.keep(self.among.values < items)
-        return replace(self, exclude=self.exclude.keep(self.exclude.values < items), among=among)
+    def with_history_as_context(self, events: int) -> Self:
+        """So many of each customer's latest events come before the context. Every customer is known."""
+        assert self.customers is not None and self.histories is not None
+        latest, context = self.histories.bought.items.last(events).take(self.customers), self.context
+        if EVENT in latest.columns and EVENT not in context.columns:  # or the history would lose its types
+            context = context.with_columns({EVENT: np.zeros(len(context.values), dtype=np.int8)})
+        return replace(self, context=latest.followed_by(context), are_current=True)
 
     def history_of_each(self) -> Purchases:
         """Where every customer is known."""

@@ -1,5 +1,6 @@
 """A night, replayed: customers' histories as of a cut, and what they bought next."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -21,7 +22,7 @@ CART = "cart"
 class CustomerCases:
     """In the prepared log's codes, and in the order of their customers."""
 
-    requests: QueryBatch
+    batch: QueryBatch
     truths: Ragged
     kind: ListKind
     users: pl.Series  # each case's
@@ -30,28 +31,26 @@ class CustomerCases:
         return len(self.truths)
 
     def take(self, rows: Ints) -> Self:
-        return type(self)(self.requests.take(rows), self.truths.take(rows), self.kind, self.users.gather(rows))
+        return type(self)(self.batch.take(rows), self.truths.take(rows), self.kind, self.users.gather(rows))
 
     def blocks(self, size: int) -> list[Self]:
         return [self.take(np.arange(first, min(first + size, len(self)))) for first in range(0, len(self), size)]
 
     @property
     def customers(self) -> Ints:
-        return np.zeros(0, dtype=np.int64) if self.requests.customers is None else self.requests.customers
+        return np.zeros(0, dtype=np.int64) if self.batch.customers is None else self.batch.customers
 
     @property
     def described(self) -> pl.DataFrame:
         """What keyed rules know of each case. A customer's own list has their id as its query, and a cart has none."""
-        return pl.DataFrame({USER: self.users} | ({} if len(self.requests.items.values) else {QUERY: self.users}))
+        return pl.DataFrame({USER: self.users} | ({} if len(self.batch.context.values) else {QUERY: self.users}))
 
-    def recoded(self, codes: Ints, history_codes: Ints) -> Self:
-        """For a model that reads carts by `codes`, and histories and its lists by `history_codes`."""
-        carts, histories = self.requests.items.with_values(codes[self.requests.items.values]), self.requests.histories
-        carts = carts.keep(carts.values >= 0)
-        requests = replace(
-            self.requests, items=carts, exclude=carts, histories=histories and histories.recoded(history_codes)
-        )
-        return type(self)(requests, as_truths(self.truths, history_codes), self.kind, self.users)
+    def recoded(self, codes: Ints) -> Self:
+        """In a bundle's own `codes`."""
+        carts, histories = self.batch.context, self.batch.histories
+        carts = carts.with_values(codes[carts.values]).keep(codes[carts.values] >= 0)
+        batch = replace(self.batch, context=carts, exclude=carts, histories=histories and histories.recoded(codes))
+        return type(self)(batch, as_truths(self.truths, codes), self.kind, self.users)
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,19 @@ class Backtest:
     users: pl.Series
 
     @classmethod
-    def of(cls, prepared: Prepared, cut: int, until: int, most: int | None = None, held_out_only: bool = True) -> Self:
-        """With `held_out_only`, the later baskets are those that a model of the train slice has not seen."""
+    def of(
+        cls,
+        prepared: Prepared,
+        cut: int,
+        until: int,
+        most: int | None = None,
+        held_out_only: bool = True,
+        choose: Callable[[Ints], Ints] = lambda rows: rows,
+    ) -> Self:
+        """With `held_out_only`, the later baskets are those that a model of the train slice has not seen.
+
+        Of each shard's customers, the first of those that `choose` gives are taken.
+        """
 
         def is_later(events: Purchases) -> Mask:
             is_unseen = events[SLICE] >= SLICES.index(VALIDATION) * held_out_only
@@ -80,7 +90,7 @@ class Backtest:
         for shard in prepared.purchase_shards():
             every = shard.purchases
             before, after = (every.items.keep(each) for each in (every[USABLE] & (every[TIME] <= cut), is_later(every)))
-            rows = np.flatnonzero(before.lengths * after.lengths)
+            rows = choose(np.flatnonzero(before.lengths * after.lengths))
             parts.append(every.take(rows[:room]))  # customers lie in the order of their hashes, so this is a sample
             users.append(shard.users.gather(rows[:room]))
             if room is not None and (room := room - len(rows)) <= 0:
@@ -123,9 +133,7 @@ class Backtest:
         if every_basket:
             baskets, owners = self.later.baskets, self.later.items.rows[self.later.baskets.offsets[:-1]]
         cases = Cases.of(Sequences.whole(baskets), most)
-        requests = QueryBatch(
-            cases.contexts(), cases.contexts(), customers=owners[cases.rows], histories=self.histories
-        )
-        return CustomerCases(requests, cases.truths(), "next", self.users.gather(owners[cases.rows])).take(
+        batch = QueryBatch(cases.contexts(), cases.contexts(), customers=owners[cases.rows], histories=self.histories)
+        return CustomerCases(batch, cases.truths(), "next", self.users.gather(owners[cases.rows])).take(
             np.arange(len(cases))
         )

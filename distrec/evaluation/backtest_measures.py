@@ -45,7 +45,7 @@ class BacktestSet:
             for k in self.settings.cutoffs
             for name in ACCURACY
         }
-        is_repeat = cases.requests.history_of_each().bought.owned.contains(truths.rows, truths.values)
+        is_repeat = cases.batch.history_of_each().bought.owned.contains(truths.rows, truths.values)
         found = (lists[truths.rows, : self.settings.k] == truths.values[:, None]).any(1)
         for label, counted in (("repeats", is_repeat), ("new items", ~is_repeat)):
             sums = np.bincount(truths.rows, counted & found), np.bincount(truths.rows, counted)

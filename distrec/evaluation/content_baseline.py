@@ -16,8 +16,8 @@ _LATEST, _FADING, _HOLDERS_A_TOKEN = 20, 0.7, 5000
 
 class ContentBaseline:
     def __init__(self, bundle: Bundle) -> None:
-        assert bundle.content
-        self._tokens, self._fading = bundle.content.tokens, _FADING if bundle.model.reads == HISTORIES else 1.0
+        assert bundle.store.content
+        self._tokens, self._fading = bundle.store.content.tokens, _FADING if bundle.model.reads == HISTORIES else 1.0
         holders = self._tokens.T.tocsr()
         self._holders = largest(only(holders, holders.indices >= bundle.trained_items), _HOLDERS_A_TOKEN)
 
@@ -25,7 +25,7 @@ class ContentBaseline:
         return best_of(self._scores(requests), k, np.empty(0, dtype=bool), requests.exclude).items
 
     def _scores(self, requests: QueryBatch) -> csr_array:
-        read = requests.items.last(_LATEST)
+        read = requests.context.last(_LATEST)
         items, places = np.unique(read.values, return_inverse=True)
         cosines = product(self._tokens[items], self._holders)
         weights = self._fading ** (read.lengths[read.rows] - 1 - read.positions)

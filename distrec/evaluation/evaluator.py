@@ -20,7 +20,7 @@ from distrec.evaluation.backtest_measures import BacktestSet
 from distrec.evaluation.bootstrap import Bootstrap
 from distrec.evaluation.cases import CASES_IN_A_BLOCK, Cases
 from distrec.evaluation.content_baseline import ContentBaseline
-from distrec.evaluation.measures import BlockSums, EvaluationSet, gather
+from distrec.evaluation.measures import BlockSums, EvaluationSet, Outcome, gather
 from distrec.evaluation.settings import EvaluateSettings
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.eligible import Eligible
@@ -32,7 +32,7 @@ from distrec.retrieval.search import Gpus
 ANONYMOUS = "anonymous"  # the task of the test slice's own cases. The others are a replay's lists, and its carts.
 NEW_ITEMS = "new items"  # those of its cases whose target was first sold after the cut, among such items
 _MOST_CUSTOMERS, _MOST_CARTS, _MOST_VALIDATION_CASES = 4000, 6000, 15_000
-Part = Literal["second stage", "customer ranker", "next-basket model", "customer", "learning"]
+Part = Literal["ranker", "customer", "learning"]
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,7 @@ class ModelSpec:
         return source["items"] - (0 if self.rules else source["new_items"])
 
     def applied_to(self, bundle: Bundle) -> Bundle:
-        if self.without == "second stage":
-            return replace(bundle, second_stage=None)
-        if self.without == "next-basket model" and bundle.customer_ranker:
-            return replace(bundle, customer_ranker=bundle.customer_ranker.without_model())
-        return replace(bundle, customer_ranker=None) if self.without else bundle
+        return replace(bundle, configurations={}) if self.without == "ranker" else bundle
 
 
 @dataclass(frozen=True)
@@ -64,10 +60,10 @@ class EvaluationJob:
     tasks: dict[str, dict[str, ModelSpec]]  # the models of each, by name
     settings: EvaluateSettings
     keep_seen: bool
-    held_out_only: bool = True  # false where no customer's own list comes from a model of the train slice
     recent_items: int = RECENT_ITEMS
     block_size: int = field(default_factory=lambda: CASES_IN_A_BLOCK)  # the driver's, on every node
     held_out: str = TEST  # or VALIDATION
+    most_anonymous: int | None = None
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -83,7 +79,7 @@ class EvaluationJob:
     @cached_property
     def test_set(self) -> EvaluationSet:
         rows, counts = read_all(self.prepared.shards(self.held_out)), self.prepared.train_vocabulary().counts
-        cases = Cases.of(rows, None if self.held_out == TEST else _MOST_VALIDATION_CASES)
+        cases = Cases.of(rows, self.most_anonymous if self.held_out == TEST else _MOST_VALIDATION_CASES)
         return EvaluationSet(cases, counts, self.settings, self.keep_seen, self.block_size)
 
     @cached_property
@@ -98,12 +94,10 @@ class EvaluationJob:
         if not (timeline := self.prepared.timeline):
             return {}
         night = self.prepared, self.cut, timeline.end if self.held_out == TEST else timeline.test, _MOST_CUSTOMERS
-        unseen = Backtest.of(*night)
-        own = unseen if self.held_out_only else Backtest.of(*night, held_out_only=False)
-        cases: dict[str, CustomerCases] = {kind: own.cases(kind) for kind in LIST_KINDS}
-        return {
-            task: BacktestSet(each, self.settings) for task, each in (cases | {CART: unseen.carts(_MOST_CARTS)}).items()
-        }
+        backtest = Backtest.of(*night)
+        cases: dict[str, CustomerCases] = {kind: backtest.cases(kind) for kind in LIST_KINDS}
+        cases[CART] = backtest.carts(_MOST_CARTS)
+        return {task: BacktestSet(each, self.settings) for task, each in cases.items()}
 
     def set_of(self, task: str) -> EvaluationSet | BacktestSet:
         return (
@@ -114,21 +108,19 @@ class EvaluationJob:
     def blocks(self) -> list[tuple[str, int]]:
         return [(task, block) for task in self.tasks for block in range(self.set_of(task).blocks)]
 
-    @property
-    def vector_bytes(self) -> int:
-        """Of the stored models' item vectors."""
+    def stored_bundles(self) -> list[Bundle]:
         sources = {id(spec.source): spec.source for models in self.tasks.values() for spec in models.values()}
-        return sum(Bundle.load(each).vector_bytes for each in sources.values() if isinstance(each, BundleManifest))
+        return [Bundle.load(each) for each in sources.values() if isinstance(each, BundleManifest)]
 
-    def bootstraps(self, blocks: Iterable[tuple[str, dict[str, BlockSums]]]) -> dict[str, Bootstrap]:
+    def outcomes(self, blocks: Iterable[tuple[str, dict[str, BlockSums]]]) -> dict[str, dict[str, Outcome]]:
         """From all of an evaluator's results, for each task that has cases."""
         sums = defaultdict(list)
         for task, block in blocks:
             sums[task].append(block)
-        return {
-            task: Bootstrap(gather(each, self.set_of(task).clusters, self._catalogs(task)))
-            for task, each in sums.items()
-        }
+        return {task: gather(each, self.set_of(task).clusters, self._catalogs(task)) for task, each in sums.items()}
+
+    def bootstraps(self, blocks: Iterable[tuple[str, dict[str, BlockSums]]]) -> dict[str, Bootstrap]:
+        return {task: Bootstrap(each) for task, each in self.outcomes(blocks).items()}
 
     def _catalogs(self, task: str) -> dict[str, int]:
         in_log = len(self.vocabulary)
@@ -163,16 +155,15 @@ class Evaluator:
 def _as_of_cut(source: BundleManifest | Bundle, job: EvaluationJob) -> Bundle:
     """The model may be another run's, whose sales end earlier. It still reads the histories' ages from this cut."""
     bundle = Bundle.load(source) if isinstance(source, BundleManifest) else source
-    if not (job.prepared.timeline and (ranker := bundle.customer_ranker)):
+    if not (job.prepared.timeline and (statistics := bundle.store.customers)):
         return bundle
-    return replace(bundle, customer_ranker=replace(ranker, shop=replace(ranker.shop, cut=job.cut)))
+    return replace(bundle, store=replace(bundle.store, customers=replace(statistics, cut=job.cut)))
 
 
 @dataclass(frozen=True)
 class _LoadedModel:
     ranker: RuledPipeline
     codes: Ints  # for each of the log's, the model's own
-    history_codes: Ints  # and the one by which it reads histories and gives customers' lists
     in_log: Ints  # the way back from those, which keeps MISSING
     knows_customers: bool
     recent_items: int
@@ -181,16 +172,15 @@ class _LoadedModel:
     @classmethod
     def of(cls, shared: Pipeline, spec: ModelSpec, in_log: Vocabulary, recent_items: int) -> Self:
         bundle = spec.applied_to(shared.bundle)
-        listed = bundle.listable
-        codes = bundle.vocabulary.codes_of(in_log), listed.codes_of(in_log)
+        codes = bundle.vocabulary.codes_of(in_log)
         ranker = RuledPipeline(shared.variant(bundle, spec.novelty), ItemRules(shared.eligible))
         if spec.rules:
             ranker = RuledPipeline.of(bundle, spec.rules.for_items_of(bundle), novelty=spec.novelty)
-        back = np.full(len(listed) + 1, UNKNOWN)
-        back[codes[1][codes[1] != UNKNOWN]] = np.flatnonzero(codes[1] != UNKNOWN)
+        back = np.full(len(bundle.vocabulary) + 1, UNKNOWN)
+        back[codes[codes != UNKNOWN]] = np.flatnonzero(codes != UNKNOWN)
         return cls(
             ranker,
-            *codes,
+            codes,
             back,
             spec.without != "customer",
             recent_items,
@@ -206,7 +196,7 @@ class _LoadedModel:
         return self.baseline.top_k(requests, k) if self.baseline else self.ranker.top_k(requests, k)[0].items
 
     def replayed(self, cases: CustomerCases, k: int) -> Ints:
-        requests = cases.recoded(self.codes, self.history_codes).requests
-        requests = requests if self.knows_customers else QueryBatch.of(requests.items)
+        requests = cases.recoded(self.codes).batch
+        requests = requests if self.knows_customers else QueryBatch.of(requests.context)
         requests = self.ranker.bound(requests, cases.described)
         return self.in_log[self.ranker.top_k(requests, k, cases.kind, self.recent_items)[0].items]

@@ -77,7 +77,7 @@ class EvaluationSet:
         first, depth = block * self.block_size, self.settings.cutoffs[-1]
         cases = self.cases[first : first + self.block_size]
         requests, truths = cases.requests(codes, self.keep_seen)
-        contexts, lists = requests.items, top_k(requests, depth)
+        contexts, lists = requests.context, top_k(requests, depth)
         sampled = np.arange(first, first + len(cases)) % -(-len(self.cases) // _NOVELTY_CASES) == 0
         unfiltered = lists.copy()
         if not self.keep_seen:

@@ -33,7 +33,7 @@ class Hyperparameters:
     optimizer: Optimizer
     validation_cases: int
     # The evaluated model runs every epoch with a rate that falls to zero. The final one does the same from the start,
-    # and is then so like it that one second stage suits both.
+    # and is then so like it that one ranker suits both.
     fixed_schedule: bool = False
 
 

@@ -45,11 +45,13 @@ class DenseOptimizer:
         for parameter, change in zip(self._parameters, self._by_parameter(direction.mul_(rate)), strict=True):
             parameter.sub_(change)
 
-    def descend(self, loss: Tensor, rate: Tensor, weight_decay: float) -> None:
-        grads = torch.autograd.grad(loss, self._parameters)
+    @torch.no_grad()
+    def descend(self, rate: Tensor, weight_decay: float) -> None:
+        """By the parameters' own gradients, which it clears."""
+        grad = torch.cat([each.grad.flatten() for each in self._parameters if each.grad is not None])
         for parameter in self._parameters:
-            parameter.detach().mul_(1 - rate * weight_decay)
-        self.apply(torch.cat([grad.flatten() for grad in grads]), rate)
+            parameter.mul_(1 - rate * weight_decay).grad = None
+        self.apply(grad, rate)
 
     def _by_parameter(self, flat: Tensor) -> list[Tensor]:
         parts = flat.split(self._sizes) if self._sizes else ()

@@ -1,1 +1,1 @@
-"""From requests to lists: the search, the second stage, and a trained model's files."""
+"""From queries to lists: the one pipeline, its configurations and rules, and a trained model's files."""

@@ -1,12 +1,11 @@
 """A trained model on disk: safetensors, Parquet and JSON, so that loading it runs no code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, cast
 
-import numpy as np
 import polars as pl
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -18,26 +17,26 @@ from distrec.data.ragged import Ints, Ragged
 from distrec.data.vectors import ItemVectors
 from distrec.data.vocabulary import Vocabulary
 from distrec.features.content.catalog import Catalog
-from distrec.features.content.content import Content
-from distrec.models.base import Model, Tensors, VectorModel, prefixed, without_prefix
+from distrec.features.store import FeatureStore
+from distrec.models.base import Model, Tensors, VectorModel, without_prefix
 from distrec.models.item_encoder import ItemEncoder
+from distrec.models.ranker import Ranker, RankerSpec
 from distrec.models.registry import MODELS
 from distrec.models.user_model import UserModel, UserModels, is_users
-from distrec.recommend.customers.model import CustomerRanker
-from distrec.recommend.second_stage.model import SecondStage
-from distrec.recommend.second_stage.statistics import ItemStatistics
+from distrec.recommend.configurations import Configuration
 from distrec.retrieval.ivf_lists import IvfLists
 from distrec.retrieval.retriever import Approximation
+from distrec.retrieval.tuning import AUTO_ITEMS
 from distrec.runtime.artifacts import Artifact, Manifest
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
+from distrec.runtime.migrations.tensors import model_components
 from distrec.runtime.run_layout import EVALUATED, FINAL, PREPARED
 
 KIND = "model"
-_WEIGHTS, _ITEMS, _SECOND_STAGE = "weights.safetensors", "items.parquet", "second-stage.safetensors"
-_INDEX, _OPTIMIZER = "index.safetensors", "optimizer.safetensors"
-_CUSTOMERS, _ENCODER = "customers.safetensors", "item-encoder.safetensors"
-_STAGES = {"second_stage": "", "cart_stage": "cart.", "new_item_stage": "new."}  # with their weights' prefixes
+_ITEMS, _WEIGHTS, _OPTIMIZER = "items.parquet", "weights.safetensors", "optimizer.safetensors"
+_FEATURES, _RANKERS = "features.safetensors", "rankers.safetensors"
+_INDEX, _ENCODER = "index.safetensors", "item-encoder.safetensors"
 
 
 @dataclass(frozen=True)
@@ -101,19 +100,18 @@ def _naming_damage(manifest: Manifest) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Bundle:
+    """Named components, a file each, in one space of item codes."""
+
     name: str
     model: Model
     vocabulary: Vocabulary
-    statistics: ItemStatistics | None = None  # for a second stage
-    second_stage: SecondStage | None = None
-    cart_stage: SecondStage | None = None  # takes its place where the cart's customer is known
-    customer_ranker: CustomerRanker | None = None  # in the codes of the prepared log, which begin as the model's do
+    store: FeatureStore = field(default_factory=FeatureStore)
+    rankers: Mapping[str, Ranker] = field(default_factory=dict)
+    configurations: Mapping[str, Configuration] = field(default_factory=dict)  # that training chose, by kind of query
     customers: Customers | None = None  # their histories lie in the prepared log
     catalog: Catalog | None = None
     newer_table: pl.DataFrame | None = None  # takes the place of the catalog's
-    content: Content | None = None  # of the model's items, where it has learned from the catalog
     item_encoder: ItemEncoder | None = None
-    new_item_stage: SecondStage | None = None
     new_items: int = 0  # the last ones have no events, and are listed only on request
     event_types: EventTypes | None = None
     clock: str | None = None  # of the histories that it learned from, as `Prepared` has it
@@ -124,64 +122,50 @@ class Bundle:
     @classmethod
     def load(cls, manifest: BundleManifest) -> Self:
         name, model_class = manifest["model"], manifest.model_class
-        files = (
-            _WEIGHTS,
-            *manifest.names(_SECOND_STAGE),
-            *manifest.names(_INDEX),
-            *manifest.names(_CUSTOMERS),
-            *manifest.names(_ENCODER),
-        )
-        tensors = {file: _tensors(manifest, file) for file in files}
+        files = [file for file in manifest.names() if file not in (_ITEMS, _OPTIMIZER)]
+        specs, tensors = model_components(manifest.content, {file: _tensors(manifest, file) for file in files})
         with _naming_damage(manifest):
             vocabulary = Vocabulary.read(manifest.file(_ITEMS))
         try:
             settings = model_class.Settings(**manifest["model_settings"])
         except TypeError as error:
             raise InputError(f"{name} has changed since the run was trained: {error}. Train it again.") from None
-        model = model_class.from_weights(settings, tensors[_WEIGHTS])
-        if isinstance(model, UserModel) and "sample_output" in manifest.content:
+        model = model_class.from_weights(settings, tensors.get(_WEIGHTS) or _tensors(manifest, _WEIGHTS))
+        if isinstance(model, UserModel):
             model.require_same_output(manifest["sample_output"])
-        second, of_customers = tensors.get(_SECOND_STAGE, {}), tensors.get(_CUSTOMERS)
-        features, catalog = manifest["features"], Catalog.beside(manifest)
-        stages: dict[str, Any] = {
-            stage: SecondStage.from_weights(without_prefix(prefix, second), features[stage])
-            for stage, prefix in _STAGES.items()
-            if stage in features
-        }
         encoder = ItemEncoder.from_weights(cast(Any, model_class), tensors[_ENCODER]) if _ENCODER in tensors else None
+        catalog = Catalog.beside(manifest)
         return cls(
             name,
             model,
             vocabulary,
-            ItemStatistics.from_weights(second) if second else None,
-            customer_ranker=CustomerRanker.from_weights(of_customers, features["customer_ranker"])
-            if of_customers
-            else None,
-            customers=_customers_of(manifest),
-            catalog=catalog,
-            content=catalog.content() if catalog and encoder else None,
+            FeatureStore.from_weights(tensors.get(_FEATURES, {}), catalog.content() if catalog and encoder else None),
+            {
+                each: Ranker.from_weights(RankerSpec(**spec), without_prefix(f"{each}.", tensors[_RANKERS]))
+                for each, spec in specs.items()
+            },
+            {kind: Configuration.from_json(each) for kind, each in manifest["configurations"].items()},
+            _customers_of(manifest),
+            catalog,
             item_encoder=encoder,
             new_items=manifest["new_items"],
             event_types=EventTypes(**types) if (types := manifest["event_types"]) else None,
             clock=manifest["clock"],
             ivf=IvfLists.from_weights(tensors[_INDEX]) if _INDEX in tensors else None,
             approximation=Approximation(**search) if (search := manifest["approximation"]) else None,
-            **stages,
+        )
+
+    def without(self, *kinds: str) -> Self:
+        """With the default configuration for those kinds of query."""
+        return replace(
+            self, configurations={kind: each for kind, each in self.configurations.items() if kind not in kinds}
         )
 
     @cached_property
     def history_codes(self) -> Ints:
         """For each code in the customers' histories, the bundle's own."""
         assert self.customers
-        known = self.customers.vocabulary
-        return np.arange(len(known)) if self.customer_ranker else self.vocabulary.codes_of(known)
-
-    @property
-    def listable(self) -> Vocabulary:
-        """The model's items, and then any later ones that only an evaluated model's customer ranker knows."""
-        ranker = self.customer_ranker
-        knows_more = ranker and len(ranker.shop.sales["totals"]) > len(self.vocabulary)
-        return self.customers.vocabulary if knows_more and self.customers else self.vocabulary
+        return self.vocabulary.codes_of(self.customers.vocabulary)
 
     @property
     def trained_items(self) -> int:
@@ -189,9 +173,9 @@ class Bundle:
 
     @cached_property
     def table(self) -> pl.DataFrame | None:
-        """The catalog's row for each listable item, with nulls where it has none."""
+        """The catalog's row for each item, with nulls where it has none."""
         rows = self.newer_table if self.newer_table is not None or self.catalog is None else self.catalog.table()
-        ids = self.listable.ids.cast(pl.String).to_frame()
+        ids = self.vocabulary.ids.cast(pl.String).to_frame()
         return None if rows is None else ids.join(rows, on=ids.columns, how="left", maintain_order="left")
 
     def open_all(self) -> Self:
@@ -201,19 +185,16 @@ class Bundle:
         _ = self.catalog and self.catalog.file
         return self
 
-    def within_own_items(self) -> Self:
-        """An evaluated model's customer ranker also knows later items, to which its vocabulary gives no ids."""
-        ranker, items = self.customer_ranker, len(self.vocabulary)
-        if not ranker or len(totals := ranker.shop.sales["totals"]) <= items:
-            return self
-        sales = ranker.shop.sales | {"totals": totals * (np.arange(len(totals)) < items)[:, None]}
-        return replace(self, customer_ranker=replace(ranker, shop=replace(ranker.shop, sales=sales)))
-
     def indexed(self) -> Self:
         """With its item vectors sorted into IVF lists, if it has any."""
         if not isinstance(self.model, VectorModel):
             return self
         return replace(self, ivf=IvfLists.of(self.model.item_vectors().cpu().numpy()))
+
+    @property
+    def needs_no_gpu(self) -> bool:
+        """Features are counted on CPUs. Only in a large catalog is retrieval most of a ranked list's work."""
+        return not isinstance(self.model, VectorModel) or (bool(self.rankers) and self.trained_items < AUTO_ITEMS)
 
     @property
     def vector_bytes(self) -> int:
@@ -229,20 +210,21 @@ class Bundle:
 
     def save(self, artifact: Artifact, details: dict[str, Any]) -> None:
         with artifact.writing() as draft:
-            parts = {
+            parts: dict[str, Any] = {
                 _WEIGHTS: self.model,
-                _SECOND_STAGE: self.statistics,
+                _FEATURES: self.store,
                 _INDEX: self.ivf,
-                _CUSTOMERS: self.customer_ranker,
                 _ENCODER: self.item_encoder,
             }
-            files = {file: part.weights() for file, part in parts.items() if part is not None}
-            features = {"customer_ranker": self.customer_ranker.features} if self.customer_ranker else {}
-            for name, prefix in _STAGES.items():
-                if stage := getattr(self, name):
-                    files[_SECOND_STAGE] |= prefixed(prefix, stage.weights())
-                    features[name] = stage.features
-            for file, tensors in (files | ({_OPTIMIZER: self.optimizer_state} if self.optimizer_state else {})).items():
+            files = {file: part.weights() for file, part in parts.items() if part} | {
+                _RANKERS: {
+                    key: each
+                    for name, ranker in self.rankers.items()
+                    for key, each in ranker.state_dict(prefix=f"{name}.").items()
+                },
+                _OPTIMIZER: self.optimizer_state or {},
+            }
+            for file, tensors in ((file, tensors) for file, tensors in files.items() if tensors):
                 with draft.file(file).written_on_disk() as path:
                     save_file(tensors, path)
             self.vocabulary.write(draft.file(_ITEMS))
@@ -253,9 +235,12 @@ class Bundle:
                 model_settings=asdict(self.model.settings),
                 items=len(self.vocabulary),
                 new_items=self.new_items,
-                features=features,
+                rankers={name: asdict(each.spec) for name, each in self.rankers.items()},
+                configurations={kind: each.to_json() for kind, each in self.configurations.items()},
                 approximation=self.approximation and asdict(self.approximation),
                 catalog=self.catalog and self.catalog.manifest.fingerprint,
                 vocabulary=self.vocabulary.fingerprint(),
-                **details,
+                event_types=self.event_types and asdict(self.event_types),
+                clock=self.clock,
             )
+            draft.details.update(details)

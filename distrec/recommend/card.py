@@ -9,8 +9,6 @@ from distrec.data.schema import TEST
 from distrec.recommend.bundle import Bundle
 from distrec.runtime.run_layout import EVALUATED
 
-_STAGES = ("second_stage", "customer_ranker", "cart_stage", "new_item_stage")
-
 
 def model_card(bundle: Bundle, manifest: dict[str, Any]) -> str:
     rows = "every row" if TEST in manifest.get("slices", [TEST]) else "the train slice"
@@ -20,7 +18,7 @@ def model_card(bundle: Bundle, manifest: dict[str, Any]) -> str:
         "Lists for": "known customers, and any query" if bundle.customers else "any query",
         "Settings": ", ".join(f"{key} = {value}" for key, value in asdict(bundle.model.settings).items()),
     }
-    notes = [record["sentence"] for stage in _STAGES if (record := manifest.get(stage))] + manifest.get("warnings", [])
+    notes = [each["sentence"] for each in manifest.get("decisions", {}).values()] + manifest.get("warnings", [])
     epochs = [record for record in manifest.get("history", []) if record["phase"] == EVALUATED]
     columns = [name for name in (epochs[0] if epochs else ()) if name != "phase"]
     curve = _table([columns, *([f"{record[name]:.4g}" for name in columns] for record in epochs)])

@@ -51,9 +51,10 @@ def share_a_space(bundle: Bundle, vectors: ItemVectors) -> bool:
 
 def with_content(bundle: Bundle, content: Content, ids: pl.Series) -> Bundle:
     """`content` has the model's items, and then those of `ids`."""
+    bundle = replace(bundle, store=replace(bundle.store, content=content))
     assert bundle.item_encoder
     if ids.is_empty():
-        return replace(bundle, content=content)
+        return bundle
     similar = content.neighbours[len(bundle.vocabulary) :, : bundle.trained_items].power(2)
     shares = (similar / (similar.sum(1) + _PRIOR_SIMILARITY)[:, None]).tocoo()
     places, values = torch.from_numpy(np.stack(shares.coords).astype(np.int64)), torch.from_numpy(shares.data)
@@ -63,16 +64,11 @@ def with_content(bundle: Bundle, content: Content, ids: pl.Series) -> Bundle:
     )
     model = bundle.model.from_weights(bundle.model.settings, weights)
     grown = _grown(bundle, model, ids.cast(bundle.vocabulary.ids.dtype))
-    if (ranker := grown.customer_ranker) and bundle.customer_ranker:
-        shop = ranker.shop.with_categories(content.categories, len(bundle.customer_ranker.shop))
-        grown = replace(grown, customer_ranker=replace(ranker, shop=shop))
-    return replace(grown, content=content, new_items=bundle.new_items + len(ids))
+    return replace(grown, new_items=bundle.new_items + len(ids))
 
 
 def _grown(bundle: Bundle, model: Model, ids: pl.Series) -> Bundle:
     assert isinstance(model, VectorModel)
-    vocabulary, ranker = bundle.vocabulary.with_items(ids), bundle.customer_ranker
-    statistics = bundle.statistics and bundle.statistics.grown_to(len(vocabulary))
-    ranker = ranker and replace(ranker, shop=ranker.shop.grown_to(len(vocabulary)))
+    vocabulary = bundle.vocabulary.with_items(ids)
     ivf = bundle.ivf and bundle.ivf.with_items(model.item_vectors()[len(bundle.vocabulary) :].numpy())
-    return replace(bundle, model=model, vocabulary=vocabulary, statistics=statistics, customer_ranker=ranker, ivf=ivf)
+    return replace(bundle, model=model, vocabulary=vocabulary, store=bundle.store.grown_to(len(vocabulary)), ivf=ivf)

@@ -1,32 +1,54 @@
-"""From requests to lists. Which stage answers, and the popular fallback, are decided here, once for every model."""
+"""The one path from a query to a list.
+
+    query ─▶ sources ─▶ merge ─▶ prior ─▶ features ─▶ ranker ─▶ re-rank ─▶ backfill ─▶ list
+
+A `Configuration` names the parts for each kind of query. Rules that differ from list to list are applied around it.
+"""
 
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from distrec.data.query import Kind, QueryBatch
-from distrec.data.ragged import MISSING, Floats, Ints, Mask, Ragged
-from distrec.data.schema import EVENT, HISTORIES
+from distrec.data.query import ITEM_LIST_KINDS, LIST_KINDS, Kind, QueryBatch
+from distrec.data.ragged import MISSING, Floats, Ints, Mask
+from distrec.features.registry import COUNTING, FEATURES, inputs
+from distrec.features.view import FeatureView, Pairs
+from distrec.models.base import VectorModel
+from distrec.models.ranker import RankerSpec
+from distrec.recommend.backfill import backfilled, followed_by_rest
 from distrec.recommend.bundle import Bundle
-from distrec.recommend.customers.model import CustomerSearch
+from distrec.recommend.configurations import (
+    ANONYMOUS,
+    CART,
+    CUSTOMER,
+    NEW_ITEMS,
+    SIMILARITY,
+    Configuration,
+    configurations,
+)
 from distrec.recommend.eligible import Eligible
-from distrec.recommend.reranker import Reranker, check_novelty
-from distrec.recommend.similar import SimilarItems
+from distrec.recommend.hedge import hedged
+from distrec.recommend.penalties import Penalties
 from distrec.retrieval.candidates import Candidates
 from distrec.retrieval.popular import Popular
-from distrec.retrieval.search import Gpus, IndexKind, Recommends, Subset, VectorSearch, first_stage_for
+from distrec.retrieval.search import Gpus, IndexKind, Subset, search_for
+from distrec.retrieval.similar import SimilarItems
+from distrec.retrieval.sources import MODEL, SOURCES, Indexes, merged
+from distrec.runtime.errors import InputError
 from distrec.runtime.threads import in_threads, once, slices
 
 RECENT_ITEMS = 50
-_LIFT = 0.7
-_CONTEXTS_AT_ONCE, _FEWEST_A_THREAD = 1024, 64
+# A search gains from many contexts at once. A customer's features are wide, and gain from staying in the cache.
+_CONTEXTS_AT_ONCE, _CUSTOMERS_AT_ONCE, _FEWEST_A_THREAD, _USUAL_CANDIDATES = 1024, 128, 64, 400
 
 
 class Pipeline:
+    """Threads may share it."""
+
     def __init__(
         self,
         bundle: Bundle,
@@ -36,159 +58,175 @@ class Pipeline:
         novelty: float = 0.0,
         boosts: Floats | None = None,
     ) -> None:
-        """Threads may share it."""
-        self.bundle, self._gpus = bundle, gpus
         self.eligible = eligible or Eligible(np.arange(bundle.trained_items))
-        self._subset = Subset(self.eligible.codes, len(bundle.vocabulary))
-        self._first_stage = once(partial(first_stage_for, bundle.model, self._subset, index, gpus, bundle.ivf))
-        self._set_penalties(novelty, boosts)
+        subset = Subset(self.eligible.codes, len(bundle.vocabulary))
+        self._indexes = partial(
+            Indexes,
+            subset,
+            model=once(partial(search_for, bundle.model, subset, index, gpus, bundle.ivf)),
+            similar=once(partial(_similar_items, bundle, subset)),
+        )
+        self._configure(bundle, novelty, boosts)
 
-    def variant(self, bundle: Bundle, novelty: float, boosts: Floats | None = None) -> Self:
-        """With the same model under other later stages, and no further copy of its vectors."""
+    def variant(self, bundle: Bundle, novelty: float = 0.0, boosts: Floats | None = None) -> Self:
+        """With the same model, and no further copy of its vectors."""
         other = copy(self)
-        other.bundle = bundle
-        for name in ("_anonymous", "_for_carts", "_for_customers", "_together", "_similar", "_popular"):
-            vars(other).pop(name, None)
-        other._set_penalties(novelty, boosts)
+        other._configure(bundle, novelty, boosts)
         return other
 
-    def _set_penalties(self, novelty: float, boosts: Floats | None) -> None:
-        check_novelty(novelty, self.bundle.name)
-        counts = self.bundle.vocabulary.counts
-        penalties = novelty * np.log1p(counts) - (0 if boosts is None else boosts[: len(counts)])
-        self.novelty, self._penalties, self._boosts = novelty, penalties.astype(np.float32), boosts
-
-    @property
-    def first_stage(self) -> Recommends:
-        """Made when it is first needed, which for the customer ranker's lists is never."""
-        return self._first_stage()
+    def _configure(self, bundle: Bundle, novelty: float, boosts: Floats | None) -> None:
+        self.bundle, self.novelty, self.indexes = bundle, novelty, self._indexes(bundle.store)
+        if self.eligible.codes[0] >= bundle.trained_items:  # of items with no events, the model knows more than counts
+            by_counts = [kind for kind, each in bundle.configurations.items() if MODEL not in each.sources]
+            bundle = bundle.without(*by_counts)
+        if self.eligible.codes[-1] < bundle.trained_items:
+            bundle = bundle.without(NEW_ITEMS)
+        self.configurations = configurations(bundle.model, bundle.configurations, bool(bundle.store.content))
+        self._penalties = Penalties(bundle, novelty, boosts)
+        self._popular = once(partial(Popular, self._penalties.boosted_counts, self.eligible.codes))
 
     def top_k(
-        self, requests: QueryBatch, k: int, kind: Kind | None = None, recent: int = RECENT_ITEMS
+        self, batch: QueryBatch, k: int, kind: Kind | None = None, recent: int = RECENT_ITEMS
     ) -> tuple[Candidates, Mask]:
-        """Lists of item codes, and which of their entries are the model's.
+        """Lists of item codes, and which of their entries are not backfill.
 
-        A customer's `kind` of list holds only for known ones. The model itself reads a past's `recent` latest events.
+        An unknown customer gets the anonymous list. A history that is read as a context has `recent` events.
         """
-        return self.at_depth(requests, self.eligible.list_length(k), kind, recent)
+        return self.at_depth(batch, self.eligible.list_length(k), kind, recent)
 
-    def at_depth(self, requests: QueryBatch, k: int, kind: Kind | None, recent: int) -> tuple[Candidates, Mask]:
+    def at_depth(self, batch: QueryBatch, k: int, kind: Kind | None, recent: int) -> tuple[Candidates, Mask]:
         """`top_k`, for any k up to the number of eligible items."""
-        found, from_model = Candidates.none(len(requests), k), np.zeros((len(requests), k), dtype=bool)
-        is_known, has_items = requests.is_known, requests.items.lengths > 0
-        blocks = [
-            rows[block]
-            for rows in map(np.flatnonzero, (~is_known, is_known & has_items, is_known & ~has_items))
-            for block in slices(len(rows), _block_size(len(rows)))
+        found, is_ranked = Candidates.none(len(batch), k), np.zeros((len(batch), k), dtype=bool)
+        is_known, has_context = batch.is_known, batch.context.lengths > 0
+        groups = [
+            (np.flatnonzero(~is_known & (kind != "again")), _CONTEXTS_AT_ONCE),  # a stranger has bought nothing
+            (np.flatnonzero(is_known & has_context), _CONTEXTS_AT_ONCE // 4),
+            (np.flatnonzero(is_known & ~has_context), _CUSTOMERS_AT_ONCE),
         ]
 
         def answer(rows: Ints) -> None:
-            lists, from_model[rows] = self._filled(*self._routed(requests.take(rows), kind, recent), k)
-            found.put(rows, lists)
+            configuration, own = self.configured(batch.take(rows), kind, recent)
+            lists = Candidates.none(len(rows), k)
+            readable = np.flatnonzero((own.context.lengths > 0) | configuration.reads_history)
+            if len(readable) and configuration.sources:
+                lists.put(readable, self._ranked(configuration, own.take(readable), k))
+            is_ranked[rows] = lists.items != MISSING
+            found.put(rows, backfilled(lists, own, self._popular))
 
-        in_threads(answer, blocks)
-        return found, from_model
-
-    def explain_order(self, request: QueryBatch, items: Ints, kind: Kind | None = None) -> dict[str, list[Any]]:
-        """What a second stage did to each of `items`, as columns. There are none with no second stage."""
-        ordering, request = self._routed(request.take(np.arange(1)), kind, RECENT_ITEMS)
-        return ordering.explain(request, items) if isinstance(ordering, Reranker) else {}
-
-    def _routed(self, requests: QueryBatch, kind: Kind | None, recent: int) -> tuple[Recommends, QueryBatch]:
-        """For requests that are all anonymous, all known customers' carts, or all for their own lists."""
-        if kind == "together" or kind == "similar":
-            return self._together if kind == "together" else self._similar, requests
-        if requests.histories is None:
-            return self._anonymous, requests
-        bundle, is_cart = self.bundle, bool(requests.items.lengths.any())
-        requests = requests.limited_to(kind or ("next" if is_cart else "new"))
-        if bundle.model.needs_users:
-            return self.first_stage, requests
-        # Among only items with no events, the model knows more: it reads all their features.
-        if not is_cart and bundle.customer_ranker and self.eligible.codes[0] < bundle.trained_items:
-            return self._for_customers, requests
-        if is_cart and bundle.model.reads != HISTORIES:
-            return self._for_carts, requests
-        assert requests.histories is not None and requests.customers is not None
-        bought = (
-            requests.histories.bought.items
-        )  # beside a customer ranker, they hold items that an evaluated model lacks
-        latest = bought.keep(bought.values < len(bundle.vocabulary)).last(recent).take(requests.customers)
-        cart = requests.items
-        if EVENT in latest.columns and EVENT not in cart.columns:  # or the past would lose its types
-            cart = cart.with_columns({EVENT: np.zeros(len(cart.values), dtype=np.int8)})
-        return self._anonymous, replace(requests, items=latest.followed_by(cart), are_current=True)
-
-    def _filled(self, ordering: Recommends, requests: QueryBatch, k: int) -> tuple[Candidates, Mask]:
-        if isinstance(ordering, CustomerSearch):
-            found = ordering.top_k(requests, k)
-            return found, found.items != MISSING
-        if (items := len(self.bundle.vocabulary)) < len(self.bundle.listable):
-            requests = requests.within(items)
-        found = Candidates.none(len(requests), k)
-        needs_users = requests.is_known & self.bundle.model.needs_users
-        if len(readable := np.flatnonzero((requests.items.lengths > 0) | needs_users)):
-            found.put(readable, ordering.top_k(requests.take(readable), k))
-        from_model = found.items != MISSING
-        if len(short := (~from_model[:, -1]).nonzero()[0]):
-            listed = Ragged.without(MISSING, found.items[short])
-            rest = requests.take(short).barring(listed)
-            filling = self._popular.top_k(k, rest.exclude, rest.among)
-            rows, ranks = (~from_model[short]).nonzero()
-            gaps, fillers = (short[rows], ranks), (rows, ranks - listed.lengths[rows])
-            found.items[gaps], found.scores[gaps] = filling.items[fillers], filling.scores[fillers]
-        return found, from_model
-
-    @cached_property
-    def _anonymous(self) -> Recommends:
-        if not (self.bundle.second_stage or self.bundle.new_item_stage or self._penalties.any()):
-            return self.first_stage
-        assert isinstance(self.first_stage, VectorSearch)
-        return Reranker(self.first_stage, self.bundle, self._penalties)
-
-    @cached_property
-    def _for_carts(self) -> Recommends:
-        bundle = self.bundle
-        if not (bundle.cart_stage and bundle.customer_ranker):
-            return self._anonymous
-        assert isinstance(self.first_stage, VectorSearch)
-        return Reranker(self.first_stage, bundle, self._penalties, knows_customers=True)
-
-    @cached_property
-    def _for_customers(self) -> Recommends:
-        ranker = self.bundle.customer_ranker
-        assert ranker
-        # An evaluated model's has also seen the items that were first sold between the model's cut and its own.
-        is_sold, permitted = ranker.shop.sales["totals"][:, 0] > 0, self.eligible.permitted
-        if permitted is not None:
-            is_sold &= np.pad(permitted, (0, len(is_sold) - len(permitted)))
-        eligible = self._subset.mask_over(len(is_sold)) | is_sold
-        penalties = np.pad(self._penalties, (0, len(eligible) - len(self._penalties)))
-        if self._boosts is not None:
-            penalties[len(self._penalties) : len(self._boosts)] = -self._boosts[len(self._penalties) :]
-        return CustomerSearch(ranker.on(self._gpus[0]) if self._gpus else ranker, eligible, penalties)
-
-    @cached_property
-    def _together(self) -> Recommends:
-        """Towards lift: items lose by their frequency, but only common ones, so that no rare one wins by chance."""
-        if not isinstance(self.first_stage, VectorSearch):
-            return self.first_stage
-        counts = self.bundle.vocabulary.counts
-        usual = np.quantile(counts, 0.5, weights=counts, method="inverted_cdf")  # that of the median event's item
-        return Reranker(
-            self.first_stage, self.bundle, self._penalties + (_LIFT * np.log1p(counts / usual)).astype(np.float32)
+        in_threads(
+            answer, [rows[at] for rows, most in groups for at in slices(len(rows), _block_size(len(rows), most, k))]
         )
+        return found, is_ranked
 
-    @cached_property
-    def _similar(self) -> Recommends:
-        return SimilarItems(self.bundle, self._subset, self._penalties)
+    def configured(self, batch: QueryBatch, kind: Kind | None, recent: int) -> tuple[Configuration, QueryBatch]:
+        """For queries that are all anonymous, all known customers' carts, or all for their own lists."""
+        if kind in ITEM_LIST_KINDS or batch.histories is None:
+            return self.configurations[kind if kind in ITEM_LIST_KINDS else ANONYMOUS], batch
+        is_cart = bool(batch.context.lengths.any())
+        listed = next((each for each in LIST_KINDS if each == kind), "next" if is_cart else "new")
+        configuration, batch = self.configurations[CART if is_cart else listed], batch.limited_to(listed)
+        return configuration, batch.with_history_as_context(recent) if configuration.history_as_context else batch
 
-    @cached_property
-    def _popular(self) -> Popular:
-        counts = self.bundle.vocabulary.counts
-        weights = counts if self._boosts is None else counts * np.exp(self._boosts[: len(counts)])
-        return Popular(weights, self.eligible.codes)
+    def view(self, batch: QueryBatch) -> FeatureView:
+        bundle = self.bundle
+        return FeatureView(bundle.store, batch, bundle.model, bundle.vocabulary.counts, self.indexes.vectors, self.odds)
+
+    def candidates(self, configuration: Configuration, batch: QueryBatch, k: int = 0) -> tuple[Pairs, Candidates]:
+        """With their prior, and what the first source found."""
+        sources, view = dict(configuration.sources), self.view(batch)
+        if configuration.prior == SIMILARITY:
+            sources |= {"similar vectors": max(sources["similar vectors"], k)}
+        items, first = merged(self.indexes, view, sources, configuration.fewest and max(configuration.fewest, k))
+        pairs = Pairs(view, items)
+        if configuration.prior == SIMILARITY:
+            prior = self.indexes.similar().scores(pairs)
+        elif configuration.prior != MODEL:
+            (prior,) = FEATURES[configuration.prior](pairs)
+        else:
+            prior = first.scores[:, : items.shape[1]]
+            if (others := pairs.items[:, prior.shape[1] :]).size:
+                prior = np.hstack([prior, self.indexes.vectors().scores(view.context_queries, others)])
+            if len(sources) > 1:
+                return Pairs(view, items, _log_softmax(prior, items != MISSING), pairs.with_prior(prior).ranks), first
+        return pairs.with_prior(prior), first
+
+    def scores(self, configuration: Configuration, pairs: Pairs) -> Floats:
+        """The ranker's. Items with no events are ordered among themselves, and together keep their probability."""
+        assert pairs.prior is not None
+        scores = self._corrected(configuration.ranker, pairs) if configuration.ranker else pairs.prior
+        is_new = pairs.candidates >= self.bundle.trained_items
+        if configuration.prior != MODEL or NEW_ITEMS not in self.configurations or not is_new.any():
+            return scores
+        new = Pairs(pairs.view, np.where(is_new, pairs.candidates, MISSING))
+        among_new = self._corrected(NEW_ITEMS, new.with_prior(_log_softmax(pairs.prior, is_new)))
+        together = np.logaddexp.reduce(scores, 1, keepdims=True, where=is_new, initial=-np.inf)
+        return np.where(is_new, together + among_new, scores)
+
+    def _corrected(self, name: str, pairs: Pairs) -> Floats:
+        assert pairs.prior is not None
+        ranker = self.bundle.rankers[name]
+        spared = spared_by(ranker.spec, pairs)
+        arrays = np.where(spared, -np.inf, pairs.prior), inputs(pairs, ranker.spec.features)[0]
+        return np.where(spared, pairs.prior, ranker.log_probabilities(*map(torch.from_numpy, arrays)).numpy())
+
+    def odds(self, pairs: Pairs) -> Floats:
+        """The log odds that the customer's next basket holds each item."""
+        (prior,) = FEATURES[COUNTING](pairs)
+        if not (ranker := self.bundle.rankers.get(CUSTOMER)):
+            return prior.astype(np.float32)
+        return ranker.logits(
+            torch.from_numpy(prior).float(), torch.from_numpy(inputs(pairs, ranker.spec.features)[0])
+        ).numpy()
+
+    def _ranked(self, configuration: Configuration, batch: QueryBatch, k: int) -> Candidates:
+        penalties, depth = self._penalties.of(configuration.lift), configuration.sources.get(MODEL, k)
+        if list(configuration.sources) == [MODEL] and penalties is None:  # nothing reorders the model's list
+            configuration, depth = replace(configuration, sources={MODEL: k}), k
+        pairs, first = self.candidates(configuration, batch, k)
+        items, scores = pairs.candidates, self.scores(configuration, pairs)
+        scores = hedged(pairs, scores) if configuration.hedged else scores
+        scores = scores if penalties is None else scores - penalties[items]
+        if k > depth:
+            items, scores = followed_by_rest(items, scores, SOURCES[MODEL](self.indexes, pairs.view, batch, k), depth)
+        return replace(Candidates.best(items, scores, items != MISSING, k), searches=first.searches)
+
+    def explain_order(self, query: QueryBatch, items: Ints, kind: Kind | None = None) -> dict[str, list[Any]]:
+        """What a ranker did to each of one context's `items`, as columns. An item that was no candidate gets None."""
+        configuration, query = self.configured(query.take(np.arange(1)), kind, RECENT_ITEMS)
+        if not configuration.ranker or configuration.prior != MODEL:
+            return {}
+        pairs, ranker = self.candidates(configuration, query)[0], self.bundle.rankers[configuration.ranker]
+        values, names = inputs(pairs, ranker.spec.features)
+        causes = ranker.main_causes(torch.from_numpy(values[0]), names, ignored=MODEL)
+        assert pairs.prior is not None
+        lifts = (self.scores(configuration, pairs) - pairs.prior)[0].tolist()
+        rows = {
+            item: (rank + 1, lift, cause if lift > 0 else None)
+            for item, rank, lift, cause in zip(
+                pairs.candidates[0].tolist(), pairs.ranks[0].tolist(), lifts, causes, strict=True
+            )
+        }
+        found = [rows.get(item, (None, None, None)) for item in items.tolist()]
+        return {name: [row[at] for row in found] for at, name in enumerate(("first_rank", "lift", "lifted_by"))}
 
 
-def _block_size(requests: int) -> int:
-    return min(max(-(-requests // torch.get_num_threads()), _FEWEST_A_THREAD), _CONTEXTS_AT_ONCE)
+def spared_by(spec: RankerSpec, pairs: Pairs) -> Mask:
+    """Candidates that keep their prior, since the ranker has learned nothing of their kind."""
+    spared = np.zeros(pairs.items.shape, dtype=bool) if spec.knows_repeats else pairs.in_context
+    return spared if spec.knows_new_items else spared | pairs.view.context.lacks_counts(pairs.items)
+
+
+def _log_softmax(scores: Floats, among: Mask) -> Floats:
+    logits = torch.from_numpy(np.where(among, scores, -np.inf))
+    return logits.log_softmax(1).nan_to_num(-torch.inf, neginf=-torch.inf).numpy()
+
+
+def _similar_items(bundle: Bundle, eligible: Subset) -> SimilarItems:
+    if not isinstance(bundle.model, VectorModel):
+        raise InputError(f"{bundle.name} has no item vectors, so it finds no similar items. Train the default model.")
+    return SimilarItems(bundle.model.embeddings(), bundle.vocabulary.counts, eligible)
+
+
+def _block_size(queries: int, most: int, k: int) -> int:
+    shared = max(-(-queries // torch.get_num_threads()), _FEWEST_A_THREAD)
+    return min(shared, most * _USUAL_CANDIDATES // max(k, _USUAL_CANDIDATES))

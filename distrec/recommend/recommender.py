@@ -22,11 +22,11 @@ from distrec.models.base import VectorModel
 from distrec.recommend.arguments import Ids, as_filter, as_queries, as_text, as_users
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.card import model_card
-from distrec.recommend.customers.reasons import reasons_for
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.lists import NO_HISTORIES, contexts_of, lists_for, requests_for
 from distrec.recommend.pairs import pair_scores
 from distrec.recommend.pipeline import Pipeline
+from distrec.recommend.reasons import reasons_for
 from distrec.recommend.rules.lasting import published_rules
 from distrec.recommend.rules.pipeline import RuledPipeline
 from distrec.recommend.rules.rules import Rules
@@ -136,7 +136,7 @@ class Recommender:
 
         The columns are `rank`, `item`, `because` (the query item) and `weight` (the attention that it got). ATEM and
         TEM add `contribution`, its part of the score. MDN adds the `component` behind the listed item, from 1, and
-        that component's `share` of it. A second stage adds the item's `first_rank` before it, the `lift` that it gave
+        that component's `share` of it. A ranker adds the item's `first_rank` before it, the `lift` that it gave
         to the item's log probability, and the kind of input that the item was most `lifted_by`. There are no rows when
         the model knows none of `items`.
 
@@ -144,13 +144,13 @@ class Recommender:
         """
         vocabulary, query, users = self._bundle.vocabulary, as_text(items, "A query"), None if user is None else [user]
         request = requests_for(self._bundle, self._frame([query], users, list), keep_seen)
-        context, past = request.items.values, request.history_of_each() if request.is_known[0] else None
+        context, past = request.context.values, request.history_of_each() if request.is_known[0] else None
         listed = self.recommend([query], k, users=users, list=list, keep_seen=keep_seen)
         listed = listed.filter(len(context) > 0 or past is not None).select(RANK, ITEM)
         codes = vocabulary.encode(listed[ITEM])
         if past is not None:
             listed = listed.with_columns(
-                pl.Series("reason", reasons_for(past, codes, self._bundle.customer_ranker), pl.String)
+                pl.Series("reason", reasons_for(past, codes, self._ranker.pipeline), pl.String)
             )
             if not len(context):
                 return listed
@@ -163,7 +163,7 @@ class Recommender:
         additive = pl.selectors.by_name("weight", "contribution", require_all=False)
         reasons = reasons.with_columns(additive.sum().over("position", "because"))
         reasons = reasons.unique(["position", "because"], maintain_order=True)
-        order = pl.DataFrame(self._ranker.ranker.explain_order(request, codes, list_kind(list, keep_seen)))
+        order = pl.DataFrame(self._ranker.pipeline.explain_order(request, codes, list_kind(list, keep_seen)))
         order = order.cast({name: _ORDER_TYPES[name] for name in order.columns})
         table = listed[reasons["position"]].hstack(reasons.drop("position"))
         table = table.with_columns(column.gather(reasons["position"]) for column in order)
@@ -208,8 +208,8 @@ class Recommender:
     def query_vectors(self, queries: Any) -> pl.DataFrame:
         """What to search a vector database with, once it holds `distrec export-vectors RUN --for-search`.
 
-        The columns are `query` (its position in `queries`), `vector` and `offset`. An item's score, before any second
-        stage, is the logsumexp over a query's rows of `vector · item vector + offset`. A query with no known id has
+        The columns are `query` (its position in `queries`), `vector` and `offset`. An item's score, before any
+        ranker, is the logsumexp over a query's rows of `vector · item vector + offset`. A query with no known id has
         no rows.
         """
         model = self._bundle.model

@@ -1,7 +1,9 @@
-"""What FAISS does here: the exact search of a small catalog on a CPU, the approximate search on a GPU, and k-means."""
+"""What FAISS does here: every search on a CPU, the approximate search on a GPU, and k-means."""
 
+import math
+from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import faiss
 import faiss.contrib.torch_utils  # lets an index take tensors, on torch's own stream
@@ -11,30 +13,48 @@ from faiss.contrib.ivf_tools import add_preassigned
 from torch import Tensor
 
 from distrec.data.ragged import MISSING, Floats, Ints
-from distrec.retrieval.item_matrix import ItemMatrix
+from distrec.retrieval.item_matrix import ItemMatrix, merged
 from distrec.retrieval.retriever import MAX_DEPTH
 from distrec.retrieval.tiled_index import TiledIndex
+from distrec.runtime.threads import once, slices
+
+if TYPE_CHECKING:
+    from distrec.retrieval.ivf_lists import IvfLists
 
 _K_MEANS_ROUNDS, _SAMPLE_A_CLUSTER = 6, 48
+_FURTHER_PICKS, _ITEMS_A_RESULT = 480, 2  # by the codes, and the least that the probed lists hold on average
+_PQ_SAMPLE, _CODED_AT_ONCE = 20_000, 1 << 16
 _CHECKED_VECTORS, _CHECKED_DEPTH = 32, 20
 _MOST_PARTIAL_RESULTS = 2**26  # FAISS-GPU keeps 12 bytes for each vector, probe and place
+_inner_products = vars(faiss)["fvec_inner_products_by_idx"]  # which its type stubs lack
 
 # Below this many numbers in a batch of queries FAISS does without BLAS. Its default of 128,000 made batches of
 # 16 to 1,000 queries three to five times slower.
 faiss.cvar.distance_compute_blas_threshold = 512
 
 
-class FlatIndex:
-    """Reads the vectors in place."""
+class CpuIndex:
+    """It reads the vectors in place. An approximate search scans their codes of four bits a pair (FAISS's fast scan)
+    in the IVF lists whose centres score best, and scores the best of those again in float32.
+    """
 
-    lists = 1
-
-    def __init__(self, vectors: Floats) -> None:
-        self._vectors = vectors
+    def __init__(self, ivf: "IvfLists") -> None:
+        self.vectors, self.lists, self._coded = np.ascontiguousarray(ivf.vectors), len(ivf), once(partial(_coded, ivf))
 
     def search(self, vectors: Tensor, depth: int, probes: int | None = None) -> tuple[Tensor, Tensor]:
         _follow_torchs_threads()
-        return _as_tensors(*faiss.knn(vectors.numpy(), self._vectors, depth, faiss.METRIC_INNER_PRODUCT))
+        asked, picked = vectors.contiguous().numpy(), depth + _FURTHER_PICKS
+        if probes is None or picked >= len(self.vectors):
+            return _as_tensors(*faiss.knn(asked, self.vectors, depth, faiss.METRIC_INNER_PRODUCT))
+        probes = max(probes, math.ceil(_ITEMS_A_RESULT * depth * self.lists / len(self.vectors)))
+        effort = faiss.SearchParametersIVF()
+        effort.nprobe = min(probes, self.lists)
+        scores, rows = np.empty((len(asked), picked), np.float32), np.empty((len(asked), picked), np.int64)
+        in_pairs, pointers = _in_pairs(asked), [faiss.swig_ptr(each) for each in (scores, rows)]
+        self._coded().search_c(len(asked), faiss.swig_ptr(in_pairs), picked, *pointers, effort)
+        factors = faiss.swig_ptr(asked), faiss.swig_ptr(self.vectors)
+        _inner_products(pointers[0], *factors, pointers[1], asked.shape[1], *rows.shape)
+        return merged([_as_tensors(scores, rows)], depth)
 
 
 class GpuIvfIndex:
@@ -77,6 +97,28 @@ def k_means(vectors: Floats, count: int) -> Ints:
     )
     means.train(vectors)
     return means.assign(vectors)[1]
+
+
+def _coded(ivf: "IvfLists") -> Any:
+    lists, centres = np.repeat(np.arange(len(ivf)), np.diff(ivf.offsets)), _in_pairs(ivf.centres)
+    quantizer, width, sample = (
+        faiss.IndexFlatIP(centres.shape[1]),
+        centres.shape[1],
+        np.s_[:: 1 + len(lists) // _PQ_SAMPLE],
+    )
+    quantizer.add(centres)
+    index = faiss.IndexIVFPQ(quantizer, width, len(ivf), width // 2, 4, faiss.METRIC_INNER_PRODUCT)
+    index.pq.cp.min_points_per_centroid, index.is_trained = 1, True
+    index.pq.train(_in_pairs(ivf.vectors[sample]) - centres[lists[sample]])
+    for at in slices(len(lists), _CODED_AT_ONCE):
+        add_preassigned(index, _in_pairs(ivf.vectors[at]), lists[at])
+    scan: Any = faiss.IndexIVFPQFastScan(index)
+    scan.referenced_objects = [index]  # which holds the quantizer
+    return scan
+
+
+def _in_pairs(vectors: Floats) -> Floats:
+    return np.pad(vectors, ((0, 0), (0, vectors.shape[1] % 2)))
 
 
 def _ivf_on(device: torch.device, vectors: Floats, lists: Ints, centres: Floats) -> Any:

@@ -26,6 +26,7 @@ from distrec.runtime.threads import slices
 
 MAX_DEPTH = 2048  # as deep as FAISS searches on a GPU
 _EXACT_DEPTH = 256  # of a search for a shared vector
+_NEAREST = 32  # of each item in a history
 _CANDIDATES_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 24}
 _RESCORED_FLOATS = {"cpu": 1 << 19, "cuda": 1 << 27}
 _ITEMS_A_CANDIDATE = 200  # at which rescoring a mixture's candidates takes a few percent of its search
@@ -58,11 +59,11 @@ class Approximation:
 class Retriever:
     """Threads may share it."""
 
-    def __init__(self, items: ItemMatrix, index: Index, eligible: Mask | None = None, keys: int = 0) -> None:
-        """The index must itself keep to the `eligible` rows. Results are kept for queries' `keys` below that number."""
-        self.items, self.index, self._eligible, self._keys = items, index, eligible, keys
+    def __init__(self, items: ItemMatrix, index: Index, keys: int = 0) -> None:
+        """Results are kept for queries' `keys` below that number."""
+        self.items, self.index, self._keys = items, index, keys
         self.approximation: Approximation | None = None
-        self._cache: tuple[Approximation | None, NeighbourCache] | None = None
+        self._caches: dict[tuple[int | None, int], NeighbourCache] = {}  # by probes and depth
         self._lock = threading.Lock()
 
     @torch.no_grad()
@@ -72,13 +73,13 @@ class Retriever:
         if not queries.table.sum().isfinite():
             raise DamagedModelError
         if len(queries) == 1 and queries.components * len(self.items) <= _FEW_PRODUCTS and not self.approximation:
-            return scan(queries, self.items, k, exclude, self._eligible)
+            return scan(queries, self.items, k, exclude)
         for rows, group in queries.by_size():
             best, pending = self._search_while_it_pays(group, k, exclude.take(rows))
             found.put(rows, best)
             unsettled.append(rows[pending])
         if len(rest := np.concatenate(unsettled)):
-            found.put(rest, scan(queries[torch.from_numpy(rest)], self.items, k, exclude.take(rest), self._eligible))
+            found.put(rest, scan(queries[torch.from_numpy(rest)], self.items, k, exclude.take(rest)))
         return found
 
     @torch.no_grad()
@@ -96,11 +97,21 @@ class Retriever:
             scores[torch.from_numpy(chosen)] = torch.cat(parts)
         return scores
 
-    def remember(self, queries: Queries) -> None:
+    @torch.no_grad()
+    def nearest(self, queries: Queries, k: int, exclude: Ragged) -> Tensor:
+        """The rows of the k most promising among the nearest of each shared vector, or MISSING. Nothing is proved."""
+        vectors, keys, places = queries.distinct()
+        assert keys is not None
+        scores, rows = self._neighbours(_NEAREST)(keys, vectors)
+        return most_promising(scores, rows, places, queries.offsets, exclude, min(k, places.shape[1] * rows.shape[1]))[
+            0
+        ]
+
+    def remember(self, queries: Queries, for_nearest: bool) -> None:
         """Search their shared vectors now. An index is fastest when it is given many at once."""
         vectors, keys, _ = queries.to(self.items.device).distinct()
         assert keys is not None
-        self._neighbours()(keys, vectors)
+        self._neighbours(_NEAREST if for_nearest else self._shared_depth)(keys, vectors)
 
     def _search_while_it_pays(self, queries: Queries, k: int, exclude: Ragged) -> tuple[Candidates, Ints]:
         """The lists, and the queries that still need a scan."""
@@ -153,7 +164,7 @@ class Retriever:
         """The best of what the searches return, and which of those lists need no deeper search."""
         vectors, keys, places = queries.distinct()
         if keys is not None and depth == self._shared_depth:
-            scores, rows = self._neighbours()(keys, vectors)
+            scores, rows = self._neighbours(depth)(keys, vectors)
         else:
             scores, rows = self.index.search(vectors, depth, self._probes)
         if queries.components == 1 and not self.approximation:
@@ -179,11 +190,12 @@ class Retriever:
     def _shared_depth(self) -> int:
         return min(self.approximation.depth if self.approximation else _EXACT_DEPTH, len(self.items))
 
-    def _neighbours(self) -> NeighbourCache:
+    def _neighbours(self, depth: int) -> NeighbourCache:
+        probes, depth = key = self._probes, min(depth, len(self.items))
         with self._lock:
-            if self._cache is None or self._cache[0] != self.approximation:
-                depth, probes = self._shared_depth, self._probes
+            if key not in self._caches:
+                in_use = (probes, _NEAREST), (probes, self._shared_depth)
+                self._caches = {each: cache for each, cache in self._caches.items() if each in in_use}
                 search = partial(self.index.search, depth=depth, probes=probes)
-                self._cache = None  # frees its memory first
-                self._cache = self.approximation, NeighbourCache(search, self._keys, depth, self.items.device)
-            return self._cache[1]
+                self._caches[key] = NeighbourCache(search, self._keys, depth, self.items.device)
+            return self._caches[key]

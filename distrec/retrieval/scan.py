@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from distrec.data.ragged import Mask, Ragged
+from distrec.data.ragged import Ragged
 from distrec.models.queries import Queries
 from distrec.retrieval.candidates import Candidates
 from distrec.retrieval.item_matrix import ItemMatrix, merged
@@ -20,7 +20,7 @@ _LEAST_EXPONENT = -80.0  # above float32's underflow, so that every item can sti
 
 
 @torch.no_grad()
-def scan(queries: Queries, items: ItemMatrix, k: int, exclude: Ragged, eligible: Mask | None = None) -> Candidates:
+def scan(queries: Queries, items: ItemMatrix, k: int, exclude: Ragged) -> Candidates:
     """`exclude` has a row of items for each query."""
     kind, found = items.device.type, Candidates.none(len(queries), k)
     components = queries.components if queries.keys is None else 1
@@ -28,9 +28,7 @@ def scan(queries: Queries, items: ItemMatrix, k: int, exclude: Ragged, eligible:
 
         def search(shard: Tensor, first: int, rows: slice = rows) -> tuple[Tensor, Tensor]:
             barred = exclude[rows].with_values(exclude[rows].values - first)
-            return _scan_shard(
-                queries[rows].to(shard.device), shard, k, barred, None if eligible is None else eligible[first:]
-            )
+            return _scan_shard(queries[rows].to(shard.device), shard, k, barred)
 
         scores, best = (each.cpu().numpy() for each in items.best(search, k))
         found.put(rows, Candidates.best(best, scores, scores > -np.inf, k))
@@ -51,9 +49,7 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return best, places // k * groups.shape[2] + chosen.gather(1, places % k)
 
 
-def _scan_shard(
-    queries: Queries, vectors: Tensor, k: int, exclude: Ragged, eligible: Mask | None
-) -> tuple[Tensor, Tensor]:
+def _scan_shard(queries: Queries, vectors: Tensor, k: int, exclude: Ragged) -> tuple[Tensor, Tensor]:
     device, order = vectors.device, np.argsort(exclude.values)
     shares = queries.keys is not None and queries.components > 1 and len(queries) > 1
     scorer = _SharedScorer(queries) if shares else queries.scores
@@ -65,8 +61,6 @@ def _scan_shard(
         scores.view(-1).index_fill_(
             0, barred_rows[here] * scores.shape[1] + barred_items[here] - block.start, -torch.inf
         )
-        if eligible is not None:
-            scores.masked_fill_(torch.from_numpy(~eligible[block]).to(device), -torch.inf)
         values, columns = top_k(scores, k)
         best = [merged([*best, (values, columns + block.start)], k)]
     return best[0]

@@ -21,7 +21,7 @@ def best_of(scores: csr_array, k: int, eligible: Mask, exclude: Ragged) -> Candi
     return Candidates.best(items, values, items != MISSING, k)
 
 
-def best_for(scores: csr_array, k: int, eligible: Mask, requests: QueryBatch) -> Candidates:
-    if requests.among is not None:
-        scores = only(scores, requests.among.contains(rows_of(scores), scores.indices))
-    return best_of(scores, k, eligible, requests.exclude)
+def best_for(scores: csr_array, k: int, eligible: Mask, batch: QueryBatch) -> Candidates:
+    if batch.among is not None:
+        scores = only(scores, batch.among.contains(rows_of(scores), scores.indices))
+    return best_of(scores, k, eligible, batch.exclude)

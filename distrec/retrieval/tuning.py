@@ -41,7 +41,7 @@ class _Trial(NamedTuple):
 def tune(retriever: Retriever, lists: Callable[[], pl.DataFrame], target: float, most_share: float = 1) -> Tuning:
     """Gives the retriever about the least search at which `lists` is 95% sure to reach the target, if any does.
 
-    Those are the finished lists of a `stratified_sample`: after filters, a second stage and novelty.
+    Those are the finished lists of a `stratified_sample`: after filters, a ranker and novelty.
     """
     retriever.approximation = None
     exact, ivf_lists = lists().filter(pl.col(SOURCE) == "model"), retriever.index.lists

@@ -24,6 +24,7 @@ T = TypeVar("T")
 class Console(rich.console.Console):
     def __init__(self, **options: Any) -> None:
         super().__init__(markup=False, highlight=False, emoji=False, **options)
+        self._began = time.monotonic()
         self._last_said, self._statuses = 0.0, list[Callable[[], str]]()
 
     @classmethod
@@ -45,6 +46,10 @@ class Console(rich.console.Console):
     def say(self, text: str, style: str | None = None) -> None:
         self._last_said = time.monotonic()
         self.print(without_credentials(text), style=style, soft_wrap=True)
+
+    def say_when(self, text: str) -> None:
+        """With the time since the command began."""
+        self.say(f"  [{timedelta(seconds=round(time.monotonic() - self._began))}] {text}")
 
     def warn(self, text: str) -> None:
         """What a caller must hear even when the console is quiet."""
@@ -79,7 +84,7 @@ class Console(rich.console.Console):
                     self._statuses[-1:] == [status] and time.monotonic() - max(self._last_said, began) > SILENT_SECONDS
                 )
                 if is_due and (text := status()):
-                    self.say(f"  [{timedelta(seconds=round(time.monotonic() - began))}] {text}")
+                    self.say_when(text)
 
         self._statuses.append(status)
         threading.Thread(target=watch, daemon=True).start()

@@ -14,7 +14,7 @@ from distrec.sparse import kernels
 _EVERY_COLUMN = np.empty(0, dtype=bool)
 
 
-def as_matrix(rows: Ragged, columns: int, values: NDArray[np.floating[Any]] | None = None) -> csr_array:
+def as_matrix(rows: Ragged, columns: int, values: NDArray[Any] | None = None) -> csr_array:
     values = np.ones(len(rows.values)) if values is None else values
     index = np.int32 if len(values) < 2**31 else np.int64  # SciPy would widen the other side of a product to match
     return csr_array(

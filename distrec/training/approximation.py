@@ -1,26 +1,22 @@
 """How hard a large catalog is searched for one query at a time, when there is no job to sample queries from."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from distrec.data.prepared import Prepared
-from distrec.data.schema import HELD_OUT, QUERY, SCORE
+from distrec.data.schema import HELD_OUT, QUERY
 from distrec.data.shards import read_all
 from distrec.evaluation.cases import Cases
 from distrec.recommend.bundle import Bundle
 from distrec.recommend.lists import lists_for
 from distrec.recommend.rules.pipeline import RuledPipeline
 from distrec.recommend.rules.rules import Rules
-from distrec.retrieval.search import VectorSearch
 from distrec.retrieval.tuning import AUTO_ITEMS, MOST_AUTO_SHARE, tune
 from distrec.training.validation import K
 
 _QUERIES, _RECALL = 200, 0.95
-# An item so many times less likely than a list's first only fills the list up, and any other would do as well.
-_NEGLIGIBLE = 1000
 
 
 def with_approximation(final: Bundle, prepared: Prepared) -> Bundle:
@@ -37,8 +33,6 @@ def with_approximation(final: Bundle, prepared: Prepared) -> Bundle:
         RuledPipeline.of(final, Rules().for_items_of(final), "ann"),
         pl.DataFrame({QUERY: range(len(requests))}),
     )
-    first = ranker.ranker.first_stage
-    assert isinstance(first, VectorSearch)
-    is_likely = pl.col(SCORE) >= pl.col(SCORE).max().over(QUERY) - math.log(_NEGLIGIBLE)
-    tune(first.retriever, lambda: lists_for(ranker, ids, requests, K).filter(is_likely), _RECALL, MOST_AUTO_SHARE)
-    return replace(final, approximation=first.retriever.approximation)
+    retriever = ranker.pipeline.indexes.vectors().retriever
+    tune(retriever, lambda: lists_for(ranker, ids, requests, K), _RECALL, MOST_AUTO_SHARE)
+    return replace(final, approximation=retriever.approximation)

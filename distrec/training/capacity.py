@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from distrec.training.ranks import largest, world_size
+from distrec.runtime.process_group import largest, world_size
 
 
 class Capacities:

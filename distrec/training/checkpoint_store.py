@@ -5,23 +5,37 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 from distrec.runtime.artifacts import Artifact, Manifest
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
+from distrec.runtime.process_group import rank
 from distrec.runtime.threads import in_background
 from distrec.training.checkpoint import Checkpoint
 from distrec.training.checkpoint_files import read_checkpoint, write_checkpoint
-from distrec.training.ranks import rank
 
-_KIND = "checkpoint"
+_KIND, _STAGE = "checkpoint", "stage-"
 
 
 class CheckpointStore:
-    def __init__(self, checkpoints: Location, fingerprint: str) -> None:
+    """The retriever's is called `latest`. Each other stage has its own, until the job has ended."""
+
+    def __init__(self, checkpoints: Location, fingerprint: str, stage: str | None = None) -> None:
         """Other data or settings have another fingerprint, and so never meet this job's checkpoint."""
         self.folder = checkpoints / fingerprint
-        self._stage = Artifact(self.folder / "latest", _KIND, fingerprint)
+        self.artifact = Artifact(self.folder / (_STAGE + stage if stage else "latest"), _KIND, fingerprint)
+
+    def of_stage(self, name: str) -> Self:
+        return type(self)(self.folder.parent, self.folder.name, name)
+
+    def stages(self) -> list[Self]:
+        names = (info.base_name for info in self.folder.children())
+        return [self.of_stage(name.removeprefix(_STAGE)) for name in sorted(names) if name.startswith(_STAGE)]
+
+    def progress(self) -> list[Manifest | None]:
+        """It changes with every checkpoint of any stage."""
+        return [None if each.drop_if_damaged() else each.latest() for each in (self, *self.stages())]
 
     @property
     def is_ours(self) -> bool:
@@ -31,7 +45,7 @@ class CheckpointStore:
         return False
 
     def latest(self) -> Manifest | None:
-        return Manifest.find(self._stage.folder, _KIND)
+        return Manifest.find(self.artifact.folder, _KIND)
 
     def drop_if_damaged(self) -> bool:
         """Whether it was. Training can always start again, so this needs nobody's leave."""
@@ -39,7 +53,7 @@ class CheckpointStore:
             if manifest := self.latest():
                 manifest.verify()
         except InputError:
-            self._stage.folder.remove()
+            self.artifact.folder.remove()
             return True
         return False
 
@@ -63,7 +77,7 @@ class CheckpointStore:
             finish()
 
     def write(self, state: Checkpoint) -> None:
-        with self._stage.writing() as draft, draft.on_disk() as folder:
+        with self.artifact.writing() as draft, draft.on_disk() as folder:
             write_checkpoint(state, folder)
 
 

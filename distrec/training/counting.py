@@ -33,7 +33,7 @@ def tuned_settings(name: str, settings: Any, prepared: Prepared, kinds: Sequence
         rows = np.arange(block.start, block.stop)
         part, shared = replay.take(rows), dict[Any, Any]()
         asked = [(part.has_truths(kind), part.cases(kind)) for kind in kinds]
-        limited = [cases.requests.limited_to(cases.kind) if len(cases) else None for _, cases in asked]
+        limited = [cases.batch.limited_to(cases.kind) if len(cases) else None for _, cases in asked]
         totals = np.zeros((len(kinds), len(candidates)))
         for column, model in enumerate(candidates):
             scores = model.scores_of(part.histories, shared)
@@ -56,4 +56,5 @@ def counted_as_of(name: str, settings: Any, prepared: Prepared, vocabulary: Voca
 
 
 def _corpus(prepared: Prepared, vocabulary: Vocabulary, cut: int) -> Corpus:
-    return Corpus([], np.arange(len(vocabulary)), vocabulary.counts, purchases=prepared.histories(cut))
+    codes = vocabulary.codes_of(prepared.full_vocabulary())
+    return Corpus([], codes, vocabulary.counts, purchases=prepared.histories(cut, codes))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from distrec.models.base import Tensors
 from distrec.models.batches import PADDING, entry, map_tensors
-from distrec.training.ranks import largest
+from distrec.runtime.process_group import largest
 from distrec.training.step import StepInputs, TrainStep
 
 _WARM_UP_STEPS = 3

@@ -1,6 +1,6 @@
 """Training's progress: a bar on a terminal, plain lines elsewhere."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -8,11 +8,11 @@ from rich import progress as bars
 
 from distrec.runtime.console import Console
 from distrec.runtime.run_layout import FINAL
-from distrec.training.progress import Progress
+from distrec.training.progress import Event, Progress, Report, Status
 
 
 @contextmanager
-def show_progress(console: Console) -> Iterator[Callable[[Progress | str], None]]:
+def show_progress(console: Console) -> Iterator[Report]:
     columns = bars.TextColumn("{task.description}"), bars.BarColumn(), bars.TextColumn("{task.fields[figures]}")
     bar = bars.Progress(
         *columns,
@@ -25,10 +25,16 @@ def show_progress(console: Console) -> Iterator[Callable[[Progress | str], None]
     task = bar.add_task("  starting", total=1, figures="")
     status = "starting"
 
-    def show(progress: Progress | str) -> None:
+    def show(progress: Event) -> None:
         nonlocal status
         if isinstance(progress, str):
             console.say(progress)
+            return
+        if isinstance(progress, Status):
+            bar.update(task, description=f"  {progress.stage}", completed=progress.done, figures="")
+            status = "" if console.is_terminal else f"{progress.stage}  {progress.done:.0%}"
+            if progress.done == 1:
+                console.say_when(progress.stage)
             return
         title = f"{'final epoch' if progress.phase == FINAL else 'epoch'} {progress.epoch}/{progress.epochs}"
         figures = _figures(progress)
@@ -42,7 +48,7 @@ def show_progress(console: Console) -> Iterator[Callable[[Progress | str], None]
         )
         if progress.validation is not None:
             scores = "".join(f"  {name} {value:.4f}" for name, value in list(progress.validation.items())[:1])
-            console.say(f"  {title}  {figures}{scores}")
+            console.say_when(f"{title}  {figures}{scores}")
 
     with bar, console.working(lambda: status):
         yield show

@@ -1,7 +1,7 @@
-"""Training jobs: the trainer, between a prepared log and what it leaves on disk."""
+"""Training jobs: the stages between a prepared log and what it leaves on disk."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -14,27 +14,30 @@ from distrec.data.vectors import read_vectors, write_vectors
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.features.content.catalog import Catalog
 from distrec.features.content.content import Content
-from distrec.models.base import Tensors
-from distrec.models.item_encoder import ItemEncoder
-from distrec.models.learned import TABLE_PREFIX, LearnedModel
-from distrec.models.mdn.cbow import Cbow
+from distrec.features.store import FeatureStore
+from distrec.models.learned import LearnedModel
+from distrec.models.mdn.cbow import Cbow, CbowSettings
 from distrec.recommend.bundle import Bundle
-from distrec.recommend.customers.model import CustomerRanker
+from distrec.recommend.new_items import with_content
+from distrec.retrieval.tuning import AUTO_ITEMS
 from distrec.runtime.artifacts import Artifact, Manifest
+from distrec.runtime.process_group import ProcessGroup
 from distrec.runtime.run_layout import EVALUATED, FINAL
-from distrec.training.checkpoint import Checkpoint
+from distrec.training.checkpoint_store import CheckpointStore
+from distrec.training.cutoffs import EarlierRetrievers
 from distrec.training.data import ItemSet, TrainingData
-from distrec.training.later_stages import LaterStages
 from distrec.training.progress import Report
-from distrec.training.ranks import ProcessGroup, rank, world_size
+from distrec.training.ranking import Bundles, Ranking
+from distrec.training.recipes import wants_context_ranker, wants_customer_ranker
+from distrec.training.retriever_task import RetrieverTask
 from distrec.training.runner import Execution
-from distrec.training.saving import save_bundles
+from distrec.training.saving import bundle_of, save_bundles
 from distrec.training.settings import CustomerSettings, TrainSettings
-from distrec.training.step import optimizer_state_in, weights_in
-from distrec.training.trainer import Trainer
+from distrec.training.stages import Stages
+from distrec.training.step import optimizer_state_in
 from distrec.training.warm_start import WarmStart
 
-Save = Callable[[Checkpoint], None]
+_MOST_CUTOFFS, _CUTOFFS_OF_A_LARGE_LOG, _LARGE_LOG = 8, 4, 5_000_000  # events
 
 
 @dataclass(frozen=True)
@@ -46,28 +49,24 @@ class Job(ABC):
     settings: TrainSettings
 
     @abstractmethod
-    def run(self, state: Checkpoint, execution: Execution, report: Report, save: Save = lambda _: None) -> None:
-        """Call on every rank. Rank 0 writes the result, once both phases are done."""
+    def run(self, checkpoints: CheckpointStore, execution: Execution, report: Report) -> None:
+        """Call on every rank. Rank 0 writes the result."""
+
+    def gpu_part(self) -> Self | None:
+        """The first stages alone, where the rest would leave a GPU idle."""
+        return None
+
+    def _stages(self, checkpoints: CheckpointStore, report: Report) -> Stages:
+        return Stages(checkpoints, ProcessGroup.of_all(), report, self.settings.checkpoint_seconds)
 
     def _counted(self) -> dict[str, Vocabulary]:
         return {EVALUATED: self.prepared.train_vocabulary(), FINAL: self.prepared.full_vocabulary()}
 
-    def _bundles(self, trainer: Trainer, vocabularies: dict[str, Vocabulary]) -> dict[str, Bundle]:
-        def bundle(phase: str, snapshot: Tensors) -> Bundle:
-            weights, encoder = weights_in(snapshot), ItemEncoder.from_weights(trainer.model_class, snapshot)
-            if encoder and trainer.data.content is not None:
-                weights = encoder.summed(weights, trainer.data.content, TABLE_PREFIX)
-            model = trainer.model_class.from_weights(self.model_settings, weights)
-            return Bundle(self.name, model, vocabularies[phase], item_encoder=encoder)
-
-        snapshots = {EVALUATED: trainer.state.best} | ({FINAL: trainer.state.latest} if trainer.trains_final else {})
-        return {phase: bundle(phase, snapshot) for phase, snapshot in snapshots.items()}
-
 
 class Trained(NamedTuple):
-    bundles: dict[str, Bundle]  # by phase
+    bundles: Bundles
     details: dict[str, Any]  # for their manifests
-    validated_ranker: CustomerRanker | None  # as of the validation cut
+    validated: Bundle  # the evaluated one, as of the validation cut
 
 
 @dataclass(frozen=True)
@@ -78,64 +77,102 @@ class ModelJob(Job):
     customers: CustomerSettings
     artifacts: dict[str, Artifact]
     vectors: Manifest | None
-    vectors_are_learned: bool = False
+    cbow: tuple[CbowSettings, TrainSettings] | None = None  # where the vectors were learned from the log
     warm: WarmStart | None = None
     catalog: Catalog | None = None
+    stops_after_retriever: bool = False
 
     def fitted(self) -> Self:
         """With the model's settings that its vectors and the log decide."""
         if not self.vectors:
             return self
         log, types = self.prepared, self.prepared.event_types
-        settings = self.model_settings.fitted_to(self.vectors["dim"], self.vectors_are_learned, log.longest_past)
+        settings = self.model_settings.fitted_to(self.vectors["dim"], bool(self.cbow), log.longest_past)
         return replace(self, model_settings=settings.for_log(len(types.names) if types else 0, log.clock is not None))
 
     @property
     def learns_from_catalog(self) -> bool:
-        return self.vectors is None or (self.vectors_are_learned and self.model_settings.tune_vectors)
+        return self.vectors is None or bool(self.cbow and self.model_settings.tune_vectors)
 
-    def content(self) -> Content | None:
-        return self.catalog.content() if self.catalog and self.learns_from_catalog else None
+    @property
+    def ranks_contexts(self) -> bool:
+        return wants_context_ranker(self.settings, self.model_class.wants_second_stage(self.model_settings))
 
-    def run(self, state: Checkpoint, execution: Execution, report: Report, save: Save = lambda _: None) -> None:
-        if trained := self.train(state, execution, report, save):
-            evaluated = replace(trained.bundles[EVALUATED], optimizer_state=optimizer_state_in(state.best))
-            bundles, earlier = trained.bundles | {EVALUATED: evaluated}, self.warm.earlier if self.warm else None
-            save_bundles(bundles, self.artifacts, self.prepared, self.settings, earlier, **trained.details)
-
-    def train(
-        self, state: Checkpoint, execution: Execution, report: Report, save: Save = lambda _: None
-    ) -> Trained | None:
-        """Only rank 0 has a result."""
-        (vocabularies, data), content, phases = self._data(), self.content(), list(self.artifacts)
-        data = replace(data, content=torch.from_numpy(content.vectors) if content else None)
-        trainer = Trainer(
-            self.model_class, self.model_settings, self.settings, data, execution, state, report, save, FINAL in phases
-        )
-        # Only rank 0 has the whole of sharded tables, which no GPU can hold.
-        team = ProcessGroup() if trainer.shards_tables else ProcessGroup(rank(), world_size())
-        if trainer.shards_tables and rank():
-            trainer.fit()
-            return None
-        execution = Execution.on(torch.device("cpu")) if trainer.shards_tables else execution
+    @property
+    def ranks_for_customers(self) -> bool:
         by_default = self.model_class.wants_second_stage(self.model_settings)
-        later = LaterStages(
-            self.prepared, vocabularies, phases, self.settings, self.customers, by_default, execution, team, report
+        return wants_customer_ranker(self.prepared, self.settings, by_default)
+
+    def gpu_part(self) -> Self | None:
+        """Features are counted on CPUs. Only in a large catalog is retrieval most of the rankers' work."""
+        is_small = self.prepared.manifest["items"]["all"] < AUTO_ITEMS
+        has_rankers = self.ranks_contexts or self.ranks_for_customers
+        return replace(self, stops_after_retriever=True) if has_rankers and is_small else None
+
+    def run(self, checkpoints: CheckpointStore, execution: Execution, report: Report) -> None:
+        trained, stages = self.train(checkpoints, execution, report), self._stages(checkpoints, report)
+        if trained and not stages.group.rank:
+            earlier = self.warm.earlier if self.warm else None
+            save_bundles(trained.bundles, self.artifacts, self.prepared, self.settings, earlier, **trained.details)
+            stages.clear()
+
+    def train(self, checkpoints: CheckpointStore, execution: Execution, report: Report) -> Trained | None:
+        stages, (vocabularies, data) = self._stages(checkpoints, report), self._data()
+        content = self.catalog.content() if self.catalog and self.learns_from_catalog else None
+        data = replace(data, content=torch.from_numpy(content.vectors) if content else None)
+        task = RetrieverTask(
+            self.model_class, self.model_settings, self.settings, data, execution, report, FINAL in self.artifacts
         )
-        trainer.fit()
-        bundles = self._bundles(trainer, vocabularies)
-        bundles = {phase: replace(each, catalog=self.catalog, content=content) for phase, each in bundles.items()}
-        bundles, decisions = later.added_to(bundles)
+        cutoffs = self._cutoffs()
+        earlier = EarlierRetrievers(self.name, self.prepared, cutoffs, task, vocabularies[EVALUATED], self.cbow, stages)
+        task = earlier.continued_by(task)
+        state = stages.train(task)
+        state = stages.whole() if task.shards_tables else state
+        # They start cold, and would learn little in a warm start's few epochs.
+        retrievers = earlier.trained(round(state.best_epoch / (data.carried.renewal if data.carried else 1)))
+        if self.stops_after_retriever:
+            return None
+        snapshots = {EVALUATED: state.best} | ({FINAL: state.latest} if task.trains_final else {})
+        bundles = {
+            phase: self._with_catalog(bundle_of(self.name, task, snapshot, vocabularies[phase]), content)
+            for phase, snapshot in snapshots.items()
+        }
+        # Sharded tables fit on no one GPU.
+        gpus = [execution.device] * (execution.device.type == "cuda" and not task.shards_tables)
+        ranking = Ranking(bundles, self.prepared, self.settings, self.customers, stages, execution.device, gpus)
+        if self.ranks_for_customers:
+            ranking.learn_for_customers(
+                [cut for cut in cutoffs if cut >= min(retrievers, default=math.inf)], retrievers
+            )
+        if self.ranks_contexts:
+            ranking.learn_for_contexts()
         details = {
-            "optimizer": trainer.hyperparameters.optimizer,
-            "hyperparameters": asdict(trainer.hyperparameters),
+            "optimizer": task.hyperparameters.optimizer,
+            "hyperparameters": asdict(task.hyperparameters),
             "customer_settings": asdict(self.customers),
-            "workers": world_size(),
+            "workers": stages.group.size,
             "warnings": self.vectors["warnings"] if self.vectors else [],
             "best_epoch": state.best_epoch,
             "history": state.history,
+            "decisions": ranking.decisions,
         }
-        return None if rank() else Trained(bundles, details | decisions, later.validated_ranker)
+        evaluated = bundles[EVALUATED]
+        store = replace(evaluated.store, customers=ranking.validation_statistics)
+        bundles[EVALUATED] = replace(evaluated, optimizer_state=optimizer_state_in(state.best))
+        return Trained(bundles, details, replace(evaluated, store=store))
+
+    def _cutoffs(self) -> list[int]:
+        if not (self.ranks_for_customers and (timeline := self.prepared.timeline)):
+            return []
+        is_large = self.prepared.manifest["purchases"]["events"] > _LARGE_LOG
+        return timeline.cutoffs(self.customers.cuts or (_CUTOFFS_OF_A_LARGE_LOG if is_large else _MOST_CUTOFFS))
+
+    def _with_catalog(self, bundle: Bundle, content: Content | None) -> Bundle:
+        """With its further items."""
+        bundle = replace(bundle, catalog=self.catalog, store=FeatureStore(content=content))
+        if not (bundle.item_encoder and self.catalog and content):
+            return bundle
+        return with_content(bundle, content, self.catalog.ids[len(bundle.vocabulary) :])
 
     def _data(self) -> tuple[dict[str, Vocabulary], TrainingData]:
         counted, vocabularies, items = self._counted(), {}, {}
@@ -155,7 +192,7 @@ class ModelJob(Job):
         codes = counted.encode(vectors.ids)
         counts = np.where(codes == UNKNOWN, 0, counted.counts[codes])
         vocabulary, matrix = Vocabulary(vectors.ids, counts), torch.from_numpy(vectors.matrix)
-        return vocabulary, self.warm.aligned(matrix, vocabulary) if self.warm and self.vectors_are_learned else matrix
+        return vocabulary, self.warm.aligned(matrix, vocabulary) if self.warm and self.cbow else matrix
 
 
 @dataclass(frozen=True)
@@ -164,14 +201,16 @@ class CbowJob(Job):
 
     artifact: Artifact
 
-    def run(self, state: Checkpoint, execution: Execution, report: Report, save: Save = lambda _: None) -> None:
-        vocabularies, train = self._counted(), self.prepared.shards(TRAIN)
+    def run(self, checkpoints: CheckpointStore, execution: Execution, report: Report) -> None:
+        vocabularies, train, stages = self._counted(), self.prepared.shards(TRAIN), self._stages(checkpoints, report)
         items = {
             phase: ItemSet(each.counts, each.codes_of(vocabularies[FINAL])) for phase, each in vocabularies.items()
         }
         data = TrainingData(train, [], self.prepared.shards(*HELD_OUT), sum(shard.events for shard in train), items)
-        trainer = Trainer(Cbow, self.model_settings, self.settings, data, execution, state, report, save)
-        trainer.fit()
-        if rank() == 0:
-            bundles = self._bundles(trainer, vocabularies)
+        state = stages.train(task := RetrieverTask(Cbow, self.model_settings, self.settings, data, execution, report))
+        if not stages.group.rank:
+            snapshots = {EVALUATED: state.best, FINAL: state.latest}
+            bundles = {
+                phase: bundle_of(self.name, task, each, vocabularies[phase]) for phase, each in snapshots.items()
+            }
             write_vectors(self.artifact, {phase: bundle.vectors().normalised() for phase, bundle in bundles.items()})

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from distrec.models.batches import PADDING, Capacity, entry
-from distrec.training.ranks import Pending, all_gather, world_size
+from distrec.runtime.process_group import Pending, all_gather, world_size
 from distrec.training.row_groups import RowGroups
 
 

@@ -3,7 +3,7 @@
 import torch
 
 from distrec.models.learned import LearnedModel, Optimizer
-from distrec.training.ranks import largest
+from distrec.runtime.process_group import largest
 
 _MOST_OF_A_GPU = 0.75
 _SAMPLER_BYTES, _COUNTER_BYTES = 12, 4

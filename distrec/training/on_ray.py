@@ -18,16 +18,15 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from torch import distributed
 from torch.distributed import FileStore, Store, TCPStore  # type: ignore[attr-defined]
 
-from distrec.runtime.artifacts import Manifest
 from distrec.runtime.cluster import Workers
 from distrec.runtime.errors import InputError, NoRoomError, TrainingError
 from distrec.runtime.hardware import gpu_fault
+from distrec.runtime.process_group import rank
 from distrec.runtime.ray_session import call_in_background
 from distrec.runtime.threads import set_threads
-from distrec.training.checkpoint_store import CheckpointStore, restore
+from distrec.training.checkpoint_store import CheckpointStore
 from distrec.training.job import Job
-from distrec.training.progress import Progress, Report
-from distrec.training.ranks import rank
+from distrec.training.progress import Event, Report
 from distrec.training.runner import Execution
 
 WORKER_FAILURES = (ray.train.TrainingFailedError, ray.exceptions.RayError)
@@ -37,10 +36,10 @@ _SECONDS_BETWEEN_REPORTS = 0.5  # within an epoch. A GPU would wait while each i
 def train_on_ray(job: Job, workers: Workers, checkpoints: CheckpointStore, show: Report) -> None:
     """One try, from the latest checkpoint. Another may get past any of WORKER_FAILURES."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    events, latest = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here}), checkpoints.latest()
+    events = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
     meeting = workers.local_folder and workers.local_folder / f"rendezvous-{secrets.token_hex(4)}"
     trainer = TorchTrainer(
-        lambda: _work(job, workers, meeting, latest, checkpoints, events),
+        lambda: _work(job, workers, meeting, checkpoints, events),
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers.count, use_gpu=workers.use_gpu, resources_per_worker=workers.resources
         ),
@@ -79,14 +78,12 @@ def _no_process_group() -> BackendConfig:
     return Config()
 
 
-def _work(
-    job: Job, workers: Workers, meeting: Path | None, latest: Manifest | None, store: CheckpointStore, events: Queue
-) -> None:
+def _work(job: Job, workers: Workers, meeting: Path | None, store: CheckpointStore, events: Queue) -> None:
     last_report = -math.inf
 
-    def tell(event: Progress | str) -> None:
+    def tell(event: Event) -> None:
         nonlocal last_report
-        is_routine = isinstance(event, Progress) and event.done < 1
+        is_routine = not isinstance(event, str) and 0 < event.done < 1
         if rank() == 0 and not (is_routine and time.monotonic() - last_report < _SECONDS_BETWEEN_REPORTS):
             events.put(pickle.dumps(event))  # as bytes, or the queue's actor would import torch to read it
             last_report = time.monotonic()
@@ -94,8 +91,7 @@ def _work(
     set_threads(workers.threads)
     try:
         execution = Execution.on(_join_group(workers, meeting, tell), workers.settings.cuda_graphs)
-        with store.saving() as save:
-            job.run(restore(latest), execution, tell, save)
+        job.run(store, execution, tell)
     except (InputError, TrainingError, NoRoomError) as error:  # a restart would meet it too
         events.put(pickle.dumps(error))
         raise

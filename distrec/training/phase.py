@@ -1,33 +1,24 @@
 """One model's epochs, as steps. Their order and their noise follow from the seed and the position."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from distrec.data.shards import Shard
+from distrec.models.base import Tensors
 from distrec.models.learned import Hyperparameters
+from distrec.runtime.process_group import rank, world_size
 from distrec.runtime.run_layout import FINAL
 from distrec.training.data import TrainingData
 from distrec.training.epoch import Epoch
 from distrec.training.loader import Loader, room_for_shards
-from distrec.training.ranks import rank, world_size
 from distrec.training.runner import STEPS_AT_ONCE, Execution, StepRunner
 from distrec.training.step import StepInputs, TrainStep
+from distrec.training.trainer import Phase, StepsDone
 
 
-class StepsDone(NamedTuple):
-    """This rank's steps since the epoch began or was resumed."""
-
-    first: float  # the share of the epoch that was done by then
-    done: float  # and by now
-    loss: Tensor
-    instances: int
-
-
-class Phase:
+class RetrieverPhase(Phase):
     def __init__(
         self,
         name: str,
@@ -46,7 +37,6 @@ class Phase:
         self._loader = Loader(shards, data.items[name].codes, self._device, room_for_shards(self._device))
 
     def epoch(self, number: int, done: float = 0.0) -> Iterator[StepsDone]:
-        """Takes the steps after the share that is `done`, some at a time."""
         position = [self._seed, self.name == FINAL, number]
         plan = Epoch(self._shards, self._events_a_step, world_size(), np.random.default_rng(position))
         first = taken = min(round(done * plan.steps), plan.steps - 1)
@@ -59,6 +49,15 @@ class Phase:
                 loss, instances, taken = loss + take(steps), instances + count, taken + len(steps.rate)
                 coming = next(inputs, None)  # packed while a lone GPU works off its queue
                 yield StepsDone(first / plan.steps, taken / plan.steps, loss, instances)
+
+    def weights(self) -> Tensors:
+        return self.step.model.weights()
+
+    def snapshot(self) -> Tensors:
+        return self.step.snapshot()
+
+    def close(self) -> None:
+        self.runner.close()
 
     def _inputs(self, plan: Epoch, epoch: int, first: int, position: list[int]) -> Iterator[tuple[StepInputs, int]]:
         """With the instances that they hold."""

@@ -16,4 +16,13 @@ class Progress:
     validation: dict[str, float] | None = None  # set, if only to nothing, when the epoch has ended
 
 
-Report = Callable[[Progress | str], None]  # text is a line for the user
+@dataclass(frozen=True)
+class Status:
+    """Of a stage other than the retriever's epochs."""
+
+    stage: str
+    done: float = 0.0  # its share. At 1 the stage has ended.
+
+
+Event = Progress | Status | str  # text is a line for the user
+Report = Callable[[Event], None]

@@ -12,10 +12,10 @@ from torch import Tensor
 from distrec.models.batches import entry
 from distrec.models.learned import LearnedModel
 from distrec.runtime.jit import one_blas_thread
+from distrec.runtime.process_group import largest, world_size
 from distrec.runtime.threads import thread_pool
 from distrec.training.capacity import Capacities
 from distrec.training.cuda_graph import GraphedSteps
-from distrec.training.ranks import largest, world_size
 from distrec.training.step import StepInputs, TrainStep
 
 STEPS_AT_ONCE = 50  # between the moments at which ranks confer, which make a GPU wait for the host

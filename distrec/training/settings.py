@@ -23,13 +23,16 @@ class TrainSettings:
     keep_seen: bool = setting(False, "In validation, let a list hold items that its history has already.")
     final_epochs: int | None = setting(None, "Passes over the whole log for the final model. The model chooses.", ge=1)
     second_stage: bool | None = setting(
-        None, "Learn a second stage, and keep it if it helps. Unset: for `atem-mix`, and a `contrastive` `mdn`."
+        None,
+        "Learn rankers, and keep those that help. Unset: for `atem-mix`, and a `contrastive` `mdn`.",
     )
     customers: bool | None = setting(
-        None, "Learn a ranker for known customers, and keep it if it helps. Unset: wherever a second stage is learned."
+        None,
+        "Learn a ranker for known customers. Unset: as `second_stage`, where they buy baskets or buy again.",
     )
     recent_popularity: bool | None = setting(
-        None, "Let the second stage favour what is popular at the log's end. Unset: for baskets, and not for histories."
+        None,
+        "Let the anonymous ranker favour what is popular at the log's end. Unset: for baskets, and not for histories.",
     )
     shard_tables: bool | None = setting(
         None, "Split the item tables' rows among the workers. Unset: if they would not fit on one GPU."
@@ -56,16 +59,17 @@ class CustomerSettings:
     """Of the customer ranker."""
 
     cuts: int | None = setting(
-        None, "The most cuts of the log that it learns from. Unset: 8, or 4 in a large log.", ge=1, le=52
+        None,
+        "The most cutoffs before the validation slice that it learns from. Unset: 8, or 4 in a large log.",
+        ge=1,
+        le=52,
     )
     weight_decay: float = setting(
-        1.0, "Of its network. A log has few promotions, which a freer one learns by heart.", ge=0, le=100
+        0.3, "Of its network. A log has few promotions, which a freer one learns by heart.", ge=0, le=100
     )
     size_power: float = setting(0.75, "A purchase weighs its basket's size to minus this power.", ge=0, le=2)
-    dim: int = setting(64, "Length of the next-basket model's item vectors.", ge=1, le=1024)
-    epochs: float = setting(4.0, "That model's passes over the baskets before the first cut.", ge=1, le=100)
-    repeat_weight: float = setting(
-        0.3, "In that model, of an item that was bought before. Counting finds those anyway.", ge=0, le=10
+    examples: int | None = setting(
+        None, "The most next baskets that it learns from. Unset: 20,000 for each core of the workers.", ge=1
     )
 
 

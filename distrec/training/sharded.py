@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from distrec.models.batches import PADDING, Capacity, entry
+from distrec.runtime.process_group import Pending, all_to_all, largest, rank, total, world_size
 from distrec.training.layout import Layout, Route
-from distrec.training.ranks import Pending, all_to_all, largest, rank, total, world_size
 from distrec.training.row_groups import AFTER_ALL_IDS, RowGroups
 
 _ROWS_AT_ONCE = 1 << 15  # for each rank, on their way to or from rank 0

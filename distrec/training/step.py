@@ -22,9 +22,9 @@ from distrec.models.item_encoder import ItemEncoder
 from distrec.models.learned import TABLE_PREFIX, Gradients, LearnedModel, Optimizer
 from distrec.models.noise import Noise, NoiseSampler
 from distrec.models.optimizers import DenseOptimizer
+from distrec.runtime.process_group import Pending, all_reduce, let_gloo_wait_its_turn
 from distrec.runtime.threads import Map
 from distrec.training.layout import Layout, Route
-from distrec.training.ranks import Pending, all_reduce, let_gloo_wait_its_turn
 from distrec.training.tables import AdagradTable, AdamTable, Table
 
 _DENSE_STATE, TABLE_STATE = "optimizer.dense.", "optimizer.tables."

@@ -16,9 +16,9 @@ from distrec.models.queries import Queries
 from distrec.retrieval.candidates import Candidates
 from distrec.retrieval.item_matrix import ItemMatrix
 from distrec.retrieval.scan import scan
+from distrec.runtime.process_group import all_gather, rank, total, world_size
 from distrec.runtime.threads import in_threads, slices
 from distrec.training.layout import Layout
-from distrec.training.ranks import all_gather, rank, total, world_size
 from distrec.training.sharded import Sharded
 
 K = 20
@@ -41,10 +41,10 @@ def validate(
 
     def block_sums(block: slice) -> list[float]:
         requests, truths = own[block].requests(codes, keep_seen)
-        if not len(readable := requests.items.lengths.nonzero()[0]):
+        if not len(readable := requests.context.lengths.nonzero()[0]):
             return [0.0] * len(metrics)
         requests = requests.take(readable)
-        contexts, seen = requests.items, requests.exclude
+        contexts, seen = requests.context, requests.exclude
         if layout and sharded:
             found = _scan_shares(model.queries_from(partial(_fetch, model, layout), contexts), items, seen)
         else:

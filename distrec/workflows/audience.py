@@ -1,9 +1,6 @@
 """`audience`: the customers who are most likely to buy some items."""
 
-from contextlib import ExitStack
-
 import polars as pl
-import torch
 
 from distrec.data.query import ListKind
 from distrec.data.schema import ITEM, RANK, SCORE, USER
@@ -16,8 +13,9 @@ from distrec.runtime.artifacts import Artifact, fingerprint
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import FINAL
-from distrec.runtime.threads import slices, thread_pool
+from distrec.runtime.threads import slices
 from distrec.serving.batch.audiences import CUSTOMERS_A_PART, AudienceJob, AudienceScorer, best_of
+from distrec.workflows.parts import in_parts
 from distrec.workflows.run import Run
 
 KIND = "audience"
@@ -50,19 +48,12 @@ def audience(run: Run, items: list[str], k: int, kind: ListKind, out: Location) 
     parts = [(number, rows) for number, size in enumerate(sizes) for rows in slices(size, CUSTOMERS_A_PART)]
     job, best = AudienceJob(manifest, codes, k, kind, parts), list[pl.DataFrame]()
     run.console.say(f"Scoring {sum(sizes):,} customers for {len(items):,} items", style="bold")
-    with ExitStack() as stack:
-        if run.cluster.was_asked_for or len(parts) > _MOST_PARTS_HERE:
-            workers = run.cluster.workers(most_cpu_workers=len(parts))
-            from distrec.serving.batch.on_ray import map_parts  # Ray is imported only once the cluster has set it up
-
-            results = map_parts(AudienceScorer, job, len(parts), workers, run.console.say)
-        else:
-            results = stack.enter_context(thread_pool(torch.get_num_threads()))(AudienceScorer(job), range(len(parts)))
-        for found in run.console.track(results, sum(sizes), "customers", lambda _: CUSTOMERS_A_PART):
-            for rule in rules.keyed:
-                listed = codes[found[ITEM].to_numpy()][:, None]
-                found = found.filter(rule.passes(rule.bindings(found), listed)[:, 0])
-            best = [best_of(pl.concat([*best, found]), k)]
+    results = in_parts(run, AudienceScorer, job, len(parts), len(parts) > _MOST_PARTS_HERE, lambda: [bundle])
+    for found in run.console.track(results, sum(sizes), "customers", lambda _: CUSTOMERS_A_PART):
+        for rule in rules.keyed:
+            listed = codes[found[ITEM].to_numpy()][:, None]
+            found = found.filter(rule.passes(rule.bindings(found), listed)[:, 0])
+        best = [best_of(pl.concat([*best, found]), k)]
     ids, ranks = (
         bundle.vocabulary.decode(codes[best[0][ITEM].to_numpy()]),
         pl.int_range(1, pl.len() + 1, dtype=pl.Int32),

@@ -147,8 +147,8 @@ def with_newer_catalog(run: Run, bundle: Bundle, log: LogSettings) -> Bundle:
             raise InputError(f"The catalog has no column {lacking[0]!r}, which the model learned from. Add it.")
         if encoder := catalog.manifest["encoder"]:
             new = with_sentence_vectors(run, encoder, new, features)
-        assert bundle.content
-        bundle = with_content(bundle, bundle.content.with_rows(new), new[ITEM])
+        assert bundle.store.content
+        bundle = with_content(bundle, bundle.store.content.with_rows(new), new[ITEM])
     for note in table.notes:
         run.console.say(f"  {note}")
     return replace(bundle, newer_table=table.rows)

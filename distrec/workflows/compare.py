@@ -45,9 +45,8 @@ def compare(run: Run, uris: Sequence[str]) -> dict[str, Any]:
         log, {} if differing else {ANONYMOUS: models}, run.config.evaluate, keeps_seen(run, manifests[0])
     )
     if replayed:
-        # The customer ranker is the same whatever the model, so each model's own lists stand beside it.
-        ranked = [name for name, each in zip(names, manifests, strict=True) if "customer_ranker" in each["features"]]
-        alone = {f"{name}, model alone": replace(models[name], without="customer ranker") for name in ranked}
+        ranked = [name for name, each in zip(names, manifests, strict=True) if "next" in each["configurations"]]
+        alone = {f"{name}, model alone": replace(models[name], without="ranker") for name in ranked}
         kind = judged_list(run, logs[0], manifests[0])
         job.tasks["new" if kind == ANONYMOUS else kind] = models | alone
     if not (measured := measure_models(run, job)):

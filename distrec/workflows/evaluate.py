@@ -1,7 +1,7 @@
 """The `evaluate` stage: the evaluated model beside the baselines, on the test slice."""
 
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from json import JSONDecodeError
 from typing import Any
 
@@ -23,7 +23,7 @@ from distrec.runtime.location import Location
 from distrec.runtime.migrations import migrated
 from distrec.runtime.run_layout import METRICS, REPORT
 from distrec.serving.batch.inputs import ScoreInputs
-from distrec.workflows.backtesting import add_backtest, advice, backtest_results
+from distrec.workflows.backtesting import TITLES, add_backtest, advice, backtest_results
 from distrec.workflows.baselines import add_baselines
 from distrec.workflows.measuring import evaluated_manifest, keeps_seen, measure_models
 from distrec.workflows.report import item_names, report_page
@@ -34,6 +34,7 @@ from distrec.workflows.summary import summarise
 from distrec.workflows.variants import variants_of
 
 _GENERATOR = "distrec evaluate"  # stands at the top of both files
+_CASES_BESIDE_CUSTOMERS = 6000  # anonymous ones, where the verdict is on other lists
 _KIND, _NOTABLE_SHARE = "metrics", 0.05
 # These change no figure, or count by what they lead to.
 _OF_LISTS_ALONE = "k", "queries", "per", "allow", "deny", "users", "keep_seen", "list", "index", "recall"
@@ -109,22 +110,23 @@ def _evaluation(
     bundle = Bundle.load(manifest)
     variants = variants_of(bundle, manifest, run.config.score.novelty)
     models = {bundle.name: ModelSpec(manifest)} | {each.name: each.spec for each in variants}
-    held_out_only, score = not (bundle.customer_ranker or bundle.model.needs_users), run.config.score
+    score = run.config.score
     job = EvaluationJob(
-        prepared, {ANONYMOUS: models}, run.config.evaluate, keeps_seen(run, manifest), held_out_only, score.recent_items
+        prepared, {ANONYMOUS: models}, run.config.evaluate, keeps_seen(run, manifest), score.recent_items
     )
+    job = job if judged == ANONYMOUS else replace(job, most_anonymous=_CASES_BESIDE_CUSTOMERS)
     test_set = job.test_set
     groups, headline = test_set.groups, job.settings.headline
     run.console.say(f"Evaluating on {len(test_set.cases):,} test cases from {groups:,} {prepared.unit}", style="bold")
     figures: dict[str, Any] = {"metrics": {}, "intervals": {}, "slices": {}, "difference": {}}
     found, (baselines, skipped) = NO_CASES, add_baselines(run, job) if len(test_set.cases) else ({}, {})
-    notes = [manifest["second_stage"]["sentence"]] if manifest["second_stage"] else []
+    notes = [each["sentence"] for kind, each in manifest["decisions"].items() if kind == ANONYMOUS]
     if not job.keep_seen and (share := test_set.cases.repeated_share()) >= _NOTABLE_SHARE:
         notes.append(
             f"{share:.0%} of the targets repeat an item of their history, which no list may hold, and count as misses. "
             "To recommend repeats, train with train.keep_seen=true and score with --keep-seen."
         )
-    counting = add_backtest(job, bundle, manifest, score.novelty)
+    counting = add_backtest(run, job, bundle, manifest, score.novelty)
     if bundle.new_items and len(test_set.cases) and len(job.new_item_set.cases):
         job.tasks[NEW_ITEMS] = {bundle.name: models[bundle.name], TF_IDF: ModelSpec(manifest, without="learning")}
     notes += add_rules(job, bundle, rules)
@@ -176,8 +178,8 @@ def _for_customers(
     results: dict[str, Any], customers: dict[str, Any], shipped: str, manifest: Manifest
 ) -> dict[str, Any]:
     """The verdict is about the lists that ship, wherever enough customers came back to give one."""
-    records = [manifest.content.get(name) for name in ("customer_ranker", "cart_stage")]
-    notes, judged = [each["sentence"] for each in records if each], judged_task(customers, shipped)
+    notes = [each["sentence"] for kind, each in manifest["decisions"].items() if kind in TITLES]
+    judged = judged_task(customers, shipped)
     if judged != shipped:
         too_few = "Too few known customers came back after the cut to judge their lists."
         notes.append(customers[shipped]["verdict"] if shipped in customers else too_few)
@@ -202,9 +204,11 @@ def _background(manifest: Manifest, prepared: Prepared) -> dict[str, Any]:
     """The log, and what the evaluated model learned from it."""
     log = prepared.manifest
     rows = {name: summary["rows"] for name, summary in log["slices"].items()}
-    has_second_stage = manifest["second_stage"] and manifest["second_stage"]["kept"]
+    has_second_stage = ANONYMOUS in manifest["rankers"]
     second_stage = (
-        f"The second stage learned from the ranker slice's {rows[RANKER]:,} rows. " if has_second_stage else ""
+        f"The ranker for anonymous queries learned from the ranker slice's {rows[RANKER]:,} rows. "
+        if has_second_stage
+        else ""
     )
     customers = (
         "Customers' lists were made from each one's past, and from all sales, up to the start of the test slice. "
@@ -225,7 +229,7 @@ def _background(manifest: Manifest, prepared: Prepared) -> dict[str, Any]:
         "seen": (
             f"The evaluated model and the baselines learned from the train slice's {rows[TRAIN]:,} rows, {when}. "
             f"The validation slice's {rows[VALIDATION]:,} rows served to choose settings and stages"
-            f"{', and to learn the stage for known carts' * bool(manifest.content.get('cart_stage'))}. "
+            f"{', and to learn the ranker for known carts' * ('cart' in manifest['rankers'])}. "
             f"{second_stage}{customers}None saw a test row. "
             "The final model, which makes the lists, has learned from every row."
         ),

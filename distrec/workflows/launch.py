@@ -1,7 +1,7 @@
 """Where a training job runs: on Ray, or in the calling process."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import torch
 
@@ -9,14 +9,14 @@ from distrec.data.schema import TRAIN
 from distrec.runtime.cluster import Workers
 from distrec.runtime.errors import InputError
 from distrec.runtime.hardware import usable_cores
+from distrec.runtime.process_group import world_size
 from distrec.runtime.ray_session import logged_cause
 from distrec.runtime.run_layout import CHECKPOINTS, TENSORBOARD
 from distrec.runtime.threads import torch_threads
-from distrec.training.checkpoint_store import CheckpointStore, restore
+from distrec.training.checkpoint_store import CheckpointStore
 from distrec.training.display import show_progress
 from distrec.training.job import Job
-from distrec.training.progress import Progress, Report
-from distrec.training.ranks import world_size
+from distrec.training.progress import Event, Progress, Report
 from distrec.training.runner import Execution
 from distrec.training.tensorboard import job_folder, record_events
 from distrec.workflows.run import Run
@@ -38,6 +38,10 @@ def on_ray(run: Run, job: Job) -> None:
     run.console.say(f"Training {job.name} on {workers}", style="bold")
     checkpoints = _checkpoints(run, job)
     with _watching(run, job) as show:
+        if workers.use_gpu and (first := job.gpu_part()):
+            _train_with_restarts(run, first, workers, checkpoints, show)
+            workers = run.cluster.workers(workers.count, on_cpus=True)
+            show(f"  Going on with {workers}, since features need no GPU.")
         _train_with_restarts(run, job, workers, checkpoints, show)
 
 
@@ -46,40 +50,38 @@ def _train_with_restarts(run: Run, job: Job, workers: Workers, checkpoints: Chec
 
     fruitless = 0
     while True:
-        before = checkpoints.latest()
+        before = checkpoints.progress()
         try:
             return train_on_ray(job, workers, checkpoints, show)
         except WORKER_FAILURES as error:
-            fruitless = fruitless + 1 if checkpoints.latest() == before else 0
+            fruitless = fruitless + 1 if checkpoints.progress() == before else 0
             if fruitless > _RESTARTS_WITHOUT_PROGRESS:
                 raise
             show(f"  Starting again from the last checkpoint, because a worker failed: {logged_cause(error)}")
         workers = run.cluster.room_for(workers)
 
 
-def in_this_process(run: Run, job: Job, keeps_checkpoints: bool = False, watch: Report = lambda _: None) -> None:
+def in_this_process(run: Run, job: Job, watch: Report = lambda _: None) -> None:
     cluster = run.config.cluster
     if (cluster.workers or 1) > 1 or cluster.address or world_size() > 1:
         raise InputError("distrec.fit trains in one process. For several workers, use the `distrec train` command.")
     device = next(iter(run.own_gpus()), torch.device("cpu"))
     run.console.say(f"Training {job.name} on {device}", style="bold")
-    checkpoints = _checkpoints(run, job) if keeps_checkpoints else None
+    checkpoints = _checkpoints(run, job)
     with (
         torch_threads(cluster.threads or min(torch.get_num_threads(), usable_cores())),
         _watching(run, job, watch) as show,
-        checkpoints.saving() if checkpoints else nullcontext(lambda _: None) as save,
         torch.inference_mode(False),
         torch.enable_grad(),
     ):
-        state = restore(checkpoints.latest() if checkpoints else None)
-        job.run(state, Execution.on(device, cluster.cuda_graphs), show, save)
+        job.run(checkpoints, Execution.on(device, cluster.cuda_graphs), show)
 
 
 def _checkpoints(run: Run, job: Job) -> CheckpointStore:
     checkpoints = CheckpointStore(run.folder / CHECKPOINTS, job.fingerprint)
     if checkpoints.drop_if_damaged():
         run.console.say(f"  The checkpoint in {checkpoints.folder} is damaged, so training starts afresh.")
-    elif checkpoints.latest():
+    elif checkpoints.latest() or checkpoints.stages():
         run.console.say("  Going on from the last checkpoint.")
     return checkpoints
 
@@ -90,7 +92,7 @@ def _watching(run: Run, job: Job, further: Report = lambda _: None) -> Iterator[
     folder = job_folder(run.folder / TENSORBOARD, job.name, job.fingerprint)
     with show_progress(run.console) as show, record_events(folder, run.scratch, run.console.say) as record:
 
-        def watch(event: Progress | str) -> None:
+        def watch(event: Event) -> None:
             show(event)
             if isinstance(event, Progress):
                 record(event)

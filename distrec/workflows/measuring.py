@@ -1,9 +1,5 @@
 """Scoring several models on one run's test cases, in this process or on Ray."""
 
-from contextlib import ExitStack
-
-import torch
-
 from distrec.evaluation.bootstrap import Bootstrap
 from distrec.evaluation.evaluator import EvaluationJob, Evaluator
 from distrec.models.user_model import UserModels
@@ -12,7 +8,7 @@ from distrec.runtime.artifacts import Manifest
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import EVALUATED, FINAL
-from distrec.runtime.threads import thread_pool
+from distrec.workflows.parts import in_parts
 from distrec.workflows.run import Run
 
 _MOST_SCORES_HERE = 10**10  # cases times items: a few minutes on one core
@@ -37,14 +33,5 @@ def measure_models(run: Run, job: EvaluationJob) -> dict[str, Bootstrap]:
     if not (cases := sum(len(each.cases) for each in sets.values())):
         return {}
     is_large = cases * job.prepared.manifest["items"]["all"] > _MOST_SCORES_HERE
-    with ExitStack() as stack:
-        if run.may_use_ray and (run.cluster.was_asked_for or is_large):
-            workers = run.cluster.workers(most_cpu_workers=parts, gpu_bytes=job.vector_bytes)
-            from distrec.serving.batch.on_ray import map_parts  # Ray is imported only once the cluster has set it up
-
-            run.console.say(f"  Scoring the cases on {workers}.")
-            blocks = map_parts(Evaluator, job, parts, workers, run.console.say)
-        else:
-            evaluator = Evaluator(job, run.own_gpus() if is_large else ())
-            blocks = stack.enter_context(thread_pool(torch.get_num_threads()))(evaluator, range(parts))
-        return job.bootstraps(run.console.track(blocks, cases, "cases", lambda done: sets[done[0]].block_size))
+    blocks = in_parts(run, Evaluator, job, parts, is_large, job.stored_bundles)
+    return job.bootstraps(run.console.track(blocks, cases, "cases", lambda done: sets[done[0]].block_size))

@@ -60,7 +60,7 @@ def of_later_rows(run: Run, model: BundleManifest, given: Any, task: str | None)
         job.tasks[task] = {bundle.name: ModelSpec(model, novelty=score.novelty)}
         add_baselines(run, job, whole_log=TEST in model["slices"])
     else:
-        add_backtest(job, bundle, model, score.novelty, only=task)
+        add_backtest(run, job, bundle, model, score.novelty, only=task)
         if unknown := rows[USER].drop_nulls().n_unique() - job.backtest_sets["next"].groups:
             warnings.warn(f"{unknown:,} users of the test rows are not the run's, and are left out.", stacklevel=4)
     given_rules = ScoreInputs.open(score, run.config.log_like(model["log_settings"]), None, run.scratch).rules

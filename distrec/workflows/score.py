@@ -15,7 +15,7 @@ from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.recommend.bundle import Bundle, bundle_manifest
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.new_items import with_vectors
-from distrec.recommend.reranker import check_novelty
+from distrec.recommend.penalties import check_novelty
 from distrec.recommend.rules.lasting import lasting, published_rules, write_rules
 from distrec.recommend.rules.rules import NEEDS_FEATURES, Rules
 from distrec.retrieval.tuning import Tuning
@@ -188,7 +188,8 @@ def _staged(inputs: ScoreInputs, vocabulary: Vocabulary, run: Run, draft: Draft)
 def _on_ray(run: Run, job: ScoringJob, bundle: Bundle, per: str) -> tuple[Counter[str], Tuning]:
     if not job.parts:
         raise InputError("There are no queries to score: no row of the file has a query id.")
-    workers = run.cluster.workers(most_cpu_workers=len(job.parts), gpu_bytes=bundle.vector_bytes)
+    on_cpus = bundle.needs_no_gpu or job.settings.list == "similar"
+    workers = run.cluster.workers(len(job.parts), gpu_bytes=bundle.vector_bytes, on_cpus=on_cpus)
     from distrec.serving.batch.on_ray import map_parts  # Ray is imported only once the cluster has set it up
 
     run.console.say(f"Scoring a list per {per} on {workers}", style="bold")

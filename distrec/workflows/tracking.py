@@ -75,7 +75,7 @@ def _of_model(folder: Location) -> Iterator[_Entry]:
     sections = log["settings"] | {
         "model": {"name": stored["model"]} | stored["model_settings"],
         "train": stored["train_settings"] | stored.get("hyperparameters", {}),
-        "customers": stored.get("customer_settings", {}) if "customer_ranker" in stored else {},
+        "customers": stored.get("customer_settings", {}) if "next" in stored["decisions"] else {},
     }
     settings = {f"{name}.{key}": value for name, each in sections.items() for key, value in each.items()}
     curves = [

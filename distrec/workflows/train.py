@@ -64,7 +64,9 @@ class Plan:
         assert issubclass(kind, LearnedModel)
         vectors, learned = (self._source.make(launch), self._source.learned) if self._source else (None, False)
         basics = name, self.fingerprint, self._prepared, settings, run.config.train, kind, run.config.customers
-        job = ModelJob(*basics, artifacts, vectors, learned, warm, catalog).fitted()
+        job = ModelJob(
+            *basics, artifacts, vectors, self._source.cbow if self._source and learned else None, warm, catalog
+        ).fitted()
         if warm:
             given = read_vectors(vectors, EVALUATED) if vectors and not learned else None
             warm.check(job.model_settings, self._prepared, given)

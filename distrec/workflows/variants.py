@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from distrec.evaluation.bootstrap import Bootstrap
-from distrec.evaluation.evaluator import ModelSpec
+from distrec.evaluation.evaluator import ANONYMOUS, ModelSpec
 from distrec.evaluation.measures import Figure
 from distrec.evaluation.settings import EvaluateSettings
 from distrec.evaluation.verdict import describe
 from distrec.recommend.bundle import Bundle, BundleManifest
-from distrec.recommend.reranker import check_novelty
+from distrec.recommend.penalties import check_novelty
 
 
 class Variant(NamedTuple):
@@ -29,9 +29,9 @@ class Variant(NamedTuple):
 def variants_of(bundle: Bundle, manifest: BundleManifest, novelty: float) -> list[Variant]:
     check_novelty(novelty, bundle.name)
     found = []
-    if bundle.second_stage:
-        alone = ModelSpec(manifest, without="second stage")
-        found.append(Variant(f"{bundle.name}, first stage", alone, "Without the second stage"))
+    if ANONYMOUS in bundle.configurations:
+        alone = ModelSpec(manifest, without="ranker")
+        found.append(Variant(f"{bundle.name}, first stage", alone, "With the model alone"))
     if novelty:
         novel = ModelSpec(manifest, novelty=novelty)
         found.append(Variant(f"{bundle.name}, novelty {novelty:g}", novel, f"With score.novelty at {novelty:g}"))

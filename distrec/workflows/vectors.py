@@ -29,14 +29,14 @@ class VectorSource:
         self._bundles = {
             phase: bundle_manifest(Location.parse(settings.run or "") / phase, run.config.classes) for phase in phases
         }
-        self._cbow = (
+        self.cbow = (
             CbowSettings(dim, window=settings.window),
             TrainSettings(settings.epochs, seed=run.config.train.seed),
         )
         self.learned = not (settings.file or settings.run)
         source = [self._supplied and self._supplied.fingerprint(), *(b.fingerprint for b in self._bundles.values())]
         inputs = {"prepared": prepared.manifest.fingerprint, "source": None if self.learned else source}
-        recipe = Recipe(KIND, inputs, dict(zip(("cbow", "train"), self._cbow, strict=True)) if self.learned else {})
+        recipe = Recipe(KIND, inputs, dict(zip(("cbow", "train"), self.cbow, strict=True)) if self.learned else {})
         (self.artifact,) = recipe.artifacts(
             run.folder / VECTORS, overwrite=run.overwrite, checkpoints=run.folder / CHECKPOINTS
         )
@@ -48,7 +48,7 @@ class VectorSource:
             note_job(self._run.folder / CHECKPOINTS, self.artifact)
             launch(
                 self._run,
-                CbowJob("CBOW item vectors", self.artifact.fingerprint, self._prepared, *self._cbow, self.artifact),
+                CbowJob("CBOW item vectors", self.artifact.fingerprint, self._prepared, *self.cbow, self.artifact),
             )
         else:
             self._copy()

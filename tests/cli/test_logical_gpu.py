@@ -3,6 +3,8 @@
 With the stand-in GPU they notice nothing, and take the paths that a real one does.
 """
 
+import re
+
 import polars as pl
 import pytest
 import requests
@@ -33,9 +35,10 @@ def run(nodes, planted_csv, tmp_path_factory):
 
 def test_the_whole_job_runs_on_gpu_workers(run):
     folder, output = run
-    for stage in ("Training atem-mix", "Scoring the cases", "Scoring a list per user"):
-        assert f"{stage} on 2 GPU workers" in output
-    assert output.count(WARNING) == 3 and "The customer ranker was" in output
+    assert "Training atem-mix on 2 GPU workers" in output and output.count(WARNING) == 1
+    for stage in ("Going on with", "Working on", "Scoring a list per user on"):  # features hold no GPU
+        assert re.search(rf"{stage} \d CPU worker", output)
+    assert output.index("final epoch") < output.index("Going on with") < output.index("Examples for customers' lists")
     lists = pl.read_parquet(folder / "lists" / "*.parquet")
     assert len(lists) == 200 * 5
     assert all(group_of(item) == int(user[1:]) % GROUPS for user, item in lists["query", "item"].rows())
@@ -57,7 +60,7 @@ def test_a_run_is_published_and_served_by_gpu_workers(nodes, run, planted_run, t
     port, store = free_port(), Location.parse(tmp_path / "store")
     Store.open(store).add(Snapshot.of(Location.parse(planted_run)), keep=2)
     output = nodes.drive("publish", run[0], "--to", store).finish()
-    assert all(words in output for words in ("Scoring the cases on 2 GPU workers", WARNING, "passed live"))
+    assert all(words in output for words in ("Working on 2 GPU workers", WARNING, "passed live"))
     server = nodes.drive("serve", store, "--port", port, "--workers", 1).wait_for("/recommend on 1 GPU worker")
     answer = requests.post(f"http://127.0.0.1:{port}/recommend", json={"items": ["g3-01"], "k": 5}, timeout=120).json()
     server.process.terminate()
@@ -73,8 +76,8 @@ def test_trials_share_the_gpus(nodes, planted_csv, tmp_path):
     assert all(WARNING in note for note in trials["note"])
 
 
-def test_asking_for_gpus_that_torch_cannot_use_is_an_error(nodes, run, planted_csv, tmp_path):
-    for command in (["train", planted_csv], ["score", run[0]]):
+def test_asking_for_gpus_that_torch_cannot_use_is_an_error(nodes, planted_run, planted_csv, tmp_path):
+    for command in (["train", planted_csv], ["score", planted_run]):
         output = nodes.drive(*command, "--out", tmp_path / command[0], "--set=cluster.gpu=true").finish(status=2)
         assert "cluster.gpu is set, but torch cannot use a worker's GPU" in output
 

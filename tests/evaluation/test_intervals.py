@@ -27,7 +27,7 @@ def bootstrap_of(**finds):
 
     def ranker(found):
         def top_k(requests, k):
-            basket = requests.items.values[requests.items.offsets[:-1]] // SIZE
+            basket = requests.context.values[requests.context.offsets[:-1]] // SIZE
             return ((basket + np.where(found[basket], 0, 1))[:, None] * SIZE + np.arange(k)) % items
 
         return top_k

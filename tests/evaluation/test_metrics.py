@@ -31,7 +31,7 @@ def test_unknown_items_leave_a_context_but_stay_as_misses():
     cases = Cases.of(Sequences.whole(Ragged.from_lists([[0, 1, 1, 2, 3]]), Windows(future=3, sliding=False)))
     codes = np.array([7, -1, 0, -1])
     requests, truths = cases.requests(codes)
-    contexts = requests.items
+    contexts = requests.context
     assert contexts.to_lists() == [[7]]
     assert Hits(np.array([[0, 1, 3, -1]]), truths).measure("recall@4").tolist() == [1 / 3]
     assert cases.unknown_share(codes) == 2 / 3

@@ -122,7 +122,7 @@ def project(tmp_path_factory, cli):
     settings += ["--set=model.interests=3", "--set=evaluate.baselines=popular", "--set=train.customers=false"]
     job = "run", "log.parquet", "--model=shop_models:Recency", "--workers=2", "--epochs=2", "--list=next", "-k5"
     said = cli(*job, *settings, "--out=run", cwd=folder).stdout
-    assert "Training shop_models:Recency on 2 CPU workers" in said and "second stage was" in said
+    assert "Training shop_models:Recency on 2 CPU workers" in said and "Fitting the ranker for anonymous" in said
     return folder
 
 

@@ -14,9 +14,8 @@ from distrec.recommend.bundle import Bundle
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.pipeline import Pipeline
 from distrec.retrieval import faiss_index, tiled_index
-from distrec.retrieval.faiss_index import GpuIvfIndex
+from distrec.retrieval.faiss_index import CpuIndex, GpuIvfIndex
 from distrec.retrieval.item_matrix import ItemMatrix
-from distrec.retrieval.ivf_index import IvfIndex
 from distrec.retrieval.ivf_lists import IvfLists
 from distrec.retrieval.scan import top_k
 from distrec.retrieval.tiled_index import TiledIndex
@@ -67,7 +66,7 @@ def test_faisss_index_probes_the_stored_cells():
         GpuIvfIndex(ItemMatrix.on([CPU] * count, torch.from_numpy(ivf.vectors)), ivf.centres, ivf.offsets)
         for count in (1, 2)
     )
-    probed, exact = (IvfIndex(ivf).search(asked, 10, probes)[0] for probes in (2, None))
+    probed, exact = (CpuIndex(ivf).search(asked, 10, probes)[0] for probes in (2, None))
     assert not torch.allclose(probed, exact, atol=0.01)
     torch.testing.assert_close(one.search(asked, 10, 2)[0], probed, rtol=0, atol=0.01)
     torch.testing.assert_close(two.search(asked, 10, len(ivf))[0], exact, rtol=0, atol=0.01)
@@ -89,8 +88,8 @@ def test_filtered_lists_are_a_cpus_from_one_copy_of_the_eligible_vectors(name, d
     ranker = Pipeline(bundle, eligible, gpus=[CPU] * devices)
     found, expected = (each.top_k(QueryBatch.of(contexts), 10)[0] for each in (ranker, Pipeline(bundle, eligible)))
     assert found.items.tolist() == expected.items.tolist()
-    assert [len(shard) for shard in ranker.first_stage.retriever.items.shards] == [150 // devices] * devices
-    assert ranker.variant(ranker.bundle, novelty=0.3).first_stage is ranker.first_stage
+    assert [len(shard) for shard in ranker.indexes.vectors().retriever.items.shards] == [150 // devices] * devices
+    assert ranker.variant(ranker.bundle, novelty=0.3).indexes.vectors() is ranker.indexes.vectors()
 
 
 def test_an_index_that_errs_on_the_gpu_is_given_up_with_a_warning(monkeypatch):
@@ -100,6 +99,6 @@ def test_an_index_that_errs_on_the_gpu_is_given_up_with_a_warning(monkeypatch):
         return wrong
 
     monkeypatch.setattr(faiss_index, "_copy_to", other_items)
-    first = Pipeline(bundle_of("atem-mix"), index="ann", gpus=[CPU]).first_stage
+    first = Pipeline(bundle_of("atem-mix"), index="ann", gpus=[CPU]).indexes.vectors()
     assert isinstance(first.retriever.index, TiledIndex)
     assert "differ from those on the CPU" in first.warnings[0]

@@ -1,4 +1,4 @@
-"""The stored IVF lists, the compiled search over them, and the tuning of its probes."""
+"""The stored IVF lists, FAISS's search over them, and the tuning of its probes."""
 
 from dataclasses import replace
 
@@ -6,8 +6,6 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from distrec.data.query import QueryBatch
 from distrec.data.ragged import Ragged
@@ -18,8 +16,8 @@ from distrec.recommend.bundle import Bundle, bundle_manifest
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.pipeline import Pipeline
 from distrec.recommend.rules.rules import ItemRules
+from distrec.retrieval.faiss_index import CpuIndex
 from distrec.retrieval.item_matrix import ItemMatrix
-from distrec.retrieval.ivf_index import IvfIndex
 from distrec.retrieval.ivf_lists import LIST_SIZE, IvfLists
 from distrec.retrieval.retriever import Approximation
 from distrec.retrieval.scan import scan
@@ -30,7 +28,7 @@ from distrec.serving.batch.parts import parts_of, sample_of
 from distrec.serving.batch.scorer import Scorer, ScoringJob
 from distrec.serving.batch.settings import ScoreSettings
 
-ITEMS = 60_000  # enough for the kernel to serve an exact search
+ITEMS = 60_000
 
 
 @pytest.fixture(scope="module", params=[("atem", Atem), ("atem-mix", AtemMix)], ids=lambda each: each[0])
@@ -62,31 +60,13 @@ def scanned(bundle, contexts, k, codes):
     ]
 
 
-@given(st.integers(1, 300), st.integers(1, 70), st.integers(1, 40), st.integers(1, 30), st.sampled_from([1, 3]))
-def test_the_kernel_equals_a_sort_at_any_shape(items, width, queries, depth, threads):
-    rng = np.random.default_rng(items)
-    vectors, asked = (rng.standard_normal((count, width), dtype=np.float32) for count in (items, queries))
-    eligible = np.append(True, rng.random(items - 1) < 0.7)
-    torch.set_num_threads(threads)
-    try:
-        scores, rows = map(
-            torch.Tensor.numpy, IvfIndex(IvfLists.single(vectors), eligible).search(torch.from_numpy(asked), depth)
-        )
-    finally:
-        torch.set_num_threads(1)
-    products, found = asked.astype(np.float64) @ vectors.T, min(depth, eligible.sum())
-    np.testing.assert_allclose(scores[:, :found], -np.sort(-products[:, eligible])[:, :found], atol=1e-4)
-    np.testing.assert_allclose(scores[:, :found], np.take_along_axis(products, rows[:, :found], 1), atol=1e-4)
-    assert (rows[:, found:] == -1).all()
-
-
 def test_probing_finds_the_best_items_of_the_cells_whose_centres_score_best():
     rng = np.random.default_rng(0)
     ivf, asked = IvfLists.of(rng.standard_normal((5000, 8), dtype=np.float32)), rng.standard_normal((50, 8), "f")
     cell_of = np.repeat(np.arange(len(ivf)), np.diff(ivf.offsets))
     probed = np.argsort(-asked @ ivf.centres.T).argsort()[:, cell_of] < 3
     expected = np.argsort(np.where(probed, -asked @ ivf.vectors.T, np.inf))[:, :10]
-    assert IvfIndex(ivf).search(torch.from_numpy(asked), 10, probes=3)[1].tolist() == expected.tolist()
+    assert CpuIndex(ivf).search(torch.from_numpy(asked), 10, probes=3)[1].tolist() == expected.tolist()
 
 
 def test_cells_stay_small_and_hold_each_item_once_among_copies_and_new_items():
@@ -119,7 +99,7 @@ def test_one_probe_still_gives_full_lists_under_a_filter(stored, share, k):
     rng = np.random.default_rng(0)
     allowed = (rng.random(ITEMS) < share).nonzero()[0]
     ranker = Pipeline(Bundle.load(stored), Eligible(allowed), "ann")
-    ranker.first_stage.retriever.approximation = Approximation(probes=1)
+    ranker.indexes.vectors().retriever.approximation = Approximation(probes=1)
     contexts = Ragged.from_lists(random_queries(10, seed=0)["items"].to_list())
     seen = Ragged.from_lists(ranker.top_k(QueryBatch.of(contexts), 30)[0].items.tolist())
     found, from_model = ranker.top_k(QueryBatch(contexts, seen), k)
@@ -141,7 +121,7 @@ def test_tuned_probes_keep_their_recall_on_other_queries(job):
     exact, ranker = scanned(bundle, contexts, 20, np.arange(ITEMS)), Pipeline(bundle, index="ann")
     for target in (0.7, 0.95):
         tuned = Scorer(replace(job, settings=replace(job.settings, recall=target)), [])._tuning
-        ranker.first_stage.retriever.approximation = Approximation(tuned.probes, tuned.depth)
+        ranker.indexes.vectors().retriever.approximation = Approximation(tuned.probes, tuned.depth)
         recall = (ranker.top_k(QueryBatch.of(contexts), 20)[0].items[:, None] == exact[..., None]).any(2).mean()
         assert target <= tuned.recall < target + 0.15
         assert recall == pytest.approx(tuned.recall, abs=0.04)
@@ -164,9 +144,9 @@ def test_searching_every_item_ahead_changes_no_list(stored):
         Ragged.from_lists([[5, 9], [7, 8, 9]]),
     )
     for ranker in rankers:
-        ranker.first_stage.retriever.approximation = Approximation(probes=3)
-    rankers[0].first_stage.search_every_item()
-    rankers[0].first_stage.retriever.index.search = None
+        ranker.indexes.vectors().retriever.approximation = Approximation(probes=3)
+    rankers[0].indexes.vectors().search_every_item(for_histories=False)
+    rankers[0].indexes.vectors().retriever.index.search = None
     ahead, lazy = (ranker.top_k(QueryBatch.of(contexts), 10)[0] for ranker in rankers)
     assert ahead.items.tolist() == lazy.items.tolist()
 

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from distrec.data.ragged import Ragged
 from distrec.models.queries import Queries
 from distrec.retrieval.candidates import Search
-from distrec.retrieval.faiss_index import FlatIndex
+from distrec.retrieval.faiss_index import CpuIndex
 from distrec.retrieval.item_matrix import ItemMatrix
-from distrec.retrieval.ivf_index import IvfIndex
 from distrec.retrieval.ivf_lists import IvfLists
 from distrec.retrieval.popular import Popular
 from distrec.retrieval.retriever import Retriever
@@ -37,8 +36,7 @@ def brute_force(vectors, queries, k, exclude):
 
 
 INDEXES = {
-    "faiss": lambda items: FlatIndex(items.shards[0].numpy()),
-    "kernel": lambda items: IvfIndex(IvfLists.single(items.shards[0].numpy())),
+    "faiss": lambda items: CpuIndex(IvfLists.single(items.shards[0].numpy())),
     "two GPUs": TiledIndex,
 }
 

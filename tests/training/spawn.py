@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 
 # These take seconds to import, which a fork saves each rank.
-multiprocessing.set_forkserver_preload(["distrec.training.trainer", "pytest"])
+multiprocessing.set_forkserver_preload(["distrec.training.retriever_task", "pytest"])
 
 
 def on_ranks(count, folder, function, *arguments):

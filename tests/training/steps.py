@@ -18,9 +18,9 @@ from distrec.models.item_encoder import ItemEncoder
 from distrec.models.mdn.cbow import Cbow
 from distrec.models.mdn.model import Mdn, MdnSettings
 from distrec.models.user_model import Model, user_model
+from distrec.runtime.process_group import rank
 from distrec.training.capacity import Capacities
 from distrec.training.layout import Replicated
-from distrec.training.ranks import rank
 from distrec.training.step import TrainStep
 
 COUNTS, STEPS, CPU = np.arange(1, 301), 3, torch.device("cpu")

@@ -24,6 +24,7 @@ from distrec.training.checkpoint_files import read_checkpoint, write_checkpoint
 from distrec.training.data import ItemSet, TrainingData
 from distrec.training.epoch import Epoch
 from distrec.training.loader import Loader
+from distrec.training.retriever_task import RetrieverTask
 from distrec.training.runner import Execution
 from distrec.training.settings import TrainSettings
 from distrec.training.step import weights_in
@@ -60,7 +61,9 @@ def data(tmp_path):
 
 
 def trainer(data, **settings):
-    return Trainer(Atem, Atem.Settings(dim=8, noise_items=8), TrainSettings(**settings), data, Execution(CPU))
+    chosen = TrainSettings(**settings)
+    task = RetrieverTask(Atem, Atem.Settings(dim=8, noise_items=8), chosen, data, Execution(CPU))
+    return Trainer(task, checkpoint_seconds=chosen.checkpoint_seconds)
 
 
 def fit(training, state=None):
@@ -107,8 +110,8 @@ def test_one_graph_of_one_shape_serves_every_step_of_a_model(name, data, monkeyp
     monkeypatch.setattr(epoch, "_SPAN_EVENTS", 600)
     monkeypatch.setattr("distrec.training.phase.STEPS_AT_ONCE", 4)
     data = with_histories(data, settings.dim) if model.reads == "histories" else data
-    training = Trainer(model, settings, TrainSettings(epochs=3, batch_size=64), data, Execution(CPU, graphs=True))
-    state = fit(replace(training, report=lambda event: isinstance(event, str) and warnings.append(event)))
+    chosen, execution = TrainSettings(epochs=3, batch_size=64), Execution(CPU, graphs=True)
+    state = fit(Trainer(RetrieverTask(model, settings, chosen, data, execution, warnings.append)))
     assert (len(captures), warnings) == (2, [])
     assert state.history[2]["loss"] < state.history[0]["loss"]
 
@@ -122,7 +125,7 @@ def test_each_call_trains_one_epoch(data):
     training = trainer(data, epochs=2, final_epochs=1, patience=0)
     records = [training.train_epoch() for _ in range(3)]
     assert [(each["phase"], each["epoch"]) for each in records] == [("evaluated", 1), ("evaluated", 2), ("final", 1)]
-    assert training.next_phase is None
+    assert training.task.next_phase(training.state) is None
     assert_same(training.state, fit(training))
 
 
@@ -157,7 +160,7 @@ def test_going_on_from_any_checkpoint_gives_the_weights_of_an_unbroken_run(
         write_checkpoint(state, folders[-1])
 
     training = trainer(data, epochs=3, patience=2, optimizer=optimizer, checkpoint_seconds=0)
-    training = replace(training, execution=Execution(CPU, threads))
+    training = replace(training, task=replace(training.task, execution=Execution(CPU, threads)))
     unbroken = fit(replace(training, save=save))
     partway = {each and each.phase for each in (read_checkpoint(folder).partway for folder in folders)}
     assert partway == {None, "evaluated", "final"}
@@ -195,8 +198,10 @@ def train_sharded(data, model, model_settings):
     """Replicated, sharded, and sharded from the replicas' first checkpoint; and the sharded run's own first."""
     sharded._ROWS_AT_ONCE = 7
     settings, saved = TrainSettings(epochs=2, batch_size=40), []
-    replicas = Trainer(model, model_settings, settings, data, Execution(CPU), save=lambda x: saved.append(deepcopy(x)))
-    shares = replace(replicas, settings=replace(settings, shard_tables=True))
+    replicas = Trainer(
+        RetrieverTask(model, model_settings, settings, data, Execution(CPU)), save=lambda x: saved.append(deepcopy(x))
+    )
+    shares = replace(replicas, task=replace(replicas.task, settings=replace(settings, shard_tables=True)))
     replicated, epochs = fit(replicas), len(saved)
     return replicated, fit(shares), fit(shares, saved[0]), saved[epochs]
 
@@ -226,10 +231,10 @@ def test_three_ranks_agree_on_weights_on_metrics_and_on_stopping_at_a_non_finite
 
 def train_an_mdn_and_diverge(rank, data):
     settings = MdnSettings("rnn-att", "rnn", dim=4, hidden=4, noise_items=4, tune_vectors=True)
-    training = Trainer(Mdn, settings, TrainSettings(epochs=1, batch_size=40), data, Execution(CPU))
+    training = Trainer(RetrieverTask(Mdn, settings, TrainSettings(epochs=1, batch_size=40), data, Execution(CPU)))
     state = fit(training)
     with pytest.raises(TrainingError):
-        fit(replace(training, settings=TrainSettings(learning_rate=1e37)))
+        fit(Trainer(replace(training.task, settings=TrainSettings(learning_rate=1e37))))
     return state, train_sharded(data, Mdn, MdnSettings(dim=4, hidden=4, noise_items=4, tune_vectors=False))
 
 
@@ -253,6 +258,6 @@ def test_two_ranks_keep_an_mdn_identical_and_both_stop_at_a_non_finite_loss(data
 
 
 def test_the_loop_and_the_scan_run_with_only_torch_numpy_and_pyarrow():
-    imports = "import sys, distrec.training.trainer, distrec.retrieval.retriever; print(*sys.modules)"
+    imports = "import sys, distrec.training.retriever_task, distrec.retrieval.retriever; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", imports], capture_output=True, text=True, check=True).stdout.split()
     assert not {"ray", "polars", "faiss", "pydantic", "rich", "safetensors", "numba"} & set(loaded)

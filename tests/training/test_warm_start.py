@@ -95,12 +95,12 @@ def test_another_optimizer_starts_afresh_from_the_weights(planted_run):
         ({"model": "atem-mix"}, "holds atem, and this run trains atem-mix"),
         ({"model": "ease", "settings": {}}, "no weights to carry"),
         ({"settings": {"model.dim": 8}}, "model.dim was 16 and is now 8"),
-        ({"item_col": "user", "user_col": "item"}, "knows none of this log's items"),
+        ({"item_col": "other"}, "knows none of this log's items"),
         ({"warm_start": "no-such-run"}, "holds no trained model"),
     ],
 )
 def test_an_earlier_model_that_does_not_fit_is_named(planted_run, arguments, message):
-    log = basket_log(1700).with_columns(user=pl.col("item") + "x") if "item_col" in arguments else basket_log(1700)
+    log = basket_log(1700).with_columns(other=pl.col("item") + "x") if "item_col" in arguments else basket_log(1700)
     with pytest.raises(InputError, match=message):
         distrec.fit(log, **{"model": "atem", "warm_start": planted_run, "settings": SMALL} | arguments)
 

@@ -96,8 +96,10 @@ def test_event_types_and_ratings_filter_the_log(tmp_path):
     filters = {"log.event_col": "action", "data.events": "click,buy", "data.min_rating": 4}
     model = distrec.fit(tmp_path / "log.csv", epochs=1, settings=filters)
     assert sorted(model.recommend([[]])["item"]) == ["a", "b", "e"]
-    with pytest.raises(InputError, match=r"--set log\.event_col"):
+    with pytest.raises(InputError, match="6 have an event type other than 2"):
         distrec.fit(tmp_path / "log.csv", settings={"data.events": 2})
+    with pytest.raises(InputError, match=r"--set log\.event_col"):
+        distrec.fit(pl.DataFrame({"user": "u", "item": ["a", "b"]}), settings={"data.events": 2})
 
 
 def test_a_run_beside_its_log_is_no_part_of_the_log_and_others_can_read_it(planted_csv, tmp_path):

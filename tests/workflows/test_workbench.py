@@ -114,7 +114,7 @@ def test_an_evaluated_model_reads_and_lists_only_the_items_that_it_knows():
     early = distrec.fit(
         later, model="mdn", settings=settings | {"train.second_stage": False, "train.customers": True}, final=False
     )
-    assert early._bundle.customer_ranker
+    assert "customer" in early._bundle.rankers
     users = later.filter(item="LATE")["user"][:2]
     for carts in (None, [["g0-00"], ["g1-00"]]):
         assert set(early.recommend(carts, users=users, list="next", k=500)["item"]) == set(log["item"])
@@ -136,7 +136,7 @@ def test_publishing_passes_the_gate_or_raises_and_a_store_gives_its_report(model
 def test_a_notebook_shows_a_model_and_a_report_with_the_users_text_as_text(model):
     card, page = model._repr_html_(), distrec.report(model)._repr_html_()
     history = json.loads(Path(model._origin.folder.path, "final/manifest.json").read_text())["history"]
-    assert "atem-mix" in card and f"{history[0]['loss']:.4g}" in card and "second stage" in card
+    assert "atem-mix" in card and f"{history[0]['loss']:.4g}" in card and "anonymous queries" in card
     assert re.fullmatch(r'<iframe sandbox [^<>]*srcdoc="&lt;[^<>"]*"></iframe>', page)
     marked = type("<b>", (distrec.Model,), {"forward": lambda self, vectors, mask: vectors[:, -1]})
     card = distrec.fit(basket_log(100), model=marked, epochs=1, final=False)._repr_html_()

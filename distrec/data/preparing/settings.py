@@ -9,7 +9,7 @@ from distrec.runtime.errors import InputError
 from distrec.runtime.settings import setting
 
 Types = str | int | list[str | int] | None
-_RANKER_ROWS = 2000  # that a second stage needs
+_RANKER_ROWS = 2000  # that a ranker needs
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class DataSettings:
     test_share: float = setting(0.05, "Share of the rows held out for the report.", ge=0, le=0.3)
     validation_share: float = setting(0.05, "Share of the rows held out to stop training early.", ge=0, le=0.3)
     ranker_share: float | None = setting(
-        None, "Share of the rows held out for the second stage. Unset: 4%, and up to 10% of a small log.", ge=0, le=0.1
+        None,
+        "Share of the rows held out for the anonymous ranker. Unset: 4%, and up to 10% of a small log.",
+        ge=0,
+        le=0.1,
     )
     max_held_out: int = setting(30_000, "The most rows in any one held-out slice.", ge=1)
     shard_rows: int = setting(2_000_000, "Rows of the log that are grouped at once, and so rows in a shard.", ge=1)

@@ -3,7 +3,7 @@
 Rows are ordered by time and then by their basket's or user's stable hash, and the latest ones are held out.
 The hash breaks ties, and cuts a log with no times.
 The ranker slice is a sample of the baskets or users among the train slice's latest rows, not a later period. So a
-second stage learns beside a model that is as up to date as the final one will be.
+ranker learns beside a model that is as up to date as the final one will be.
 """
 
 from collections.abc import Iterable, Sequence

@@ -112,7 +112,7 @@ def gram_of(corpus: Corpus, members: Ints) -> Tensor:
     return torch.from_numpy(gram)
 
 
-def pruned_regression(gram: Tensor, members: Ints, items: int, ridge: float, kept: int = 200) -> csr_array:
+def pruned_ease(gram: Tensor, members: Ints, items: int, ridge: float, kept: int = 200) -> csr_array:
     """[items, items]: the weights of largest size in each member's row."""
     weights, codes = regression_weights(gram, ridge), members.astype(np.int32)
     columns = weights.abs().topk(min(kept, len(members)), sorted=False).indices

@@ -14,26 +14,26 @@ from distrec.sparse.matrices import from_tensors, largest, only, product, rows_o
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    holders: csr_array  # [items, stored customers]: their unit vectors
+    inverted_index: csr_array  # [items, stored customers]: their unit vectors
     habits: csr_array  # [stored customers, items]: shares
     signatures: Ints  # by which customers are kept from being their own neighbours
 
     @classmethod
-    def of(cls, vectors: csr_array, habits: csr_array, holders_an_item: int) -> Self:
+    def of(cls, vectors: csr_array, habits: csr_array, customers_an_item: int) -> Self:
         """Both are [customers, items]. The `vectors` decide who is similar."""
-        return cls(largest(unit_rows(vectors, 2).T.tocsr(), holders_an_item), habits, _signatures(vectors))
+        return cls(largest(unit_rows(vectors, 2).T.tocsr(), customers_an_item), habits, _signatures(vectors))
 
     @classmethod
     def from_weights(cls, weights: Tensors) -> Self:
         return cls(from_tensors("holders", weights), from_tensors("habits", weights), weights["signatures"].numpy())
 
     def weights(self) -> Tensors:
-        matrices = to_tensors("holders", self.holders) | to_tensors("habits", self.habits)
+        matrices = to_tensors("holders", self.inverted_index) | to_tensors("habits", self.habits)
         return matrices | {"signatures": torch.from_numpy(self.signatures)}
 
     def votes(self, vectors: csr_array, neighbours: int) -> csr_array:
         """[customers, items]: the mean of each one's neighbours' habits, weighed by their cosines."""
-        cosines = product(vectors, self.holders)
+        cosines = product(vectors, self.inverted_index)
         others = only(cosines, self.signatures[cosines.indices] != _signatures(vectors)[rows_of(cosines)])
         return product(unit_rows(largest(others, neighbours), 1), self.habits)
 

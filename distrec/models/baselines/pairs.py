@@ -19,6 +19,7 @@ from distrec.models.baselines.spool import Spool
 from distrec.sparse.matrices import largest, only, rows_of
 
 Blocks = Iterator[tuple[slice, csr_array]]  # some items, and their rows of an [items, items] matrix
+Share = tuple[int, int]  # which of so many runs of the items, each with about as many pairs
 _Lagged = list[NDArray[Any]]  # earlier items, later items, and the one weight of all those pairs
 
 _PAIRS_AT_ONCE = 16_000_000
@@ -26,11 +27,11 @@ _MOST_ENTRIES = 100_000_000  # in a table: 800 MB
 _LONGEST_LAG = 10
 
 
-def together(corpus: Corpus) -> Blocks:
+def together(corpus: Corpus, share: Share = (0, 1)) -> Blocks:
     """The baskets or histories that hold both of two different items."""
-    blocks = _blocks(_partners(corpus))
-    by_block = _baskets_by_block(corpus, blocks) if len(blocks) > 1 else [corpus.matrices()]
-    for items, matrices in zip(blocks, by_block, strict=True):
+    blocks, own = _blocks(_partners(corpus), share)
+    by_block = _baskets_by_block(corpus, blocks, own) if len(own) > 1 else [corpus.matrices()] * len(own)
+    for items, matrices in zip(blocks[own.start : own.stop], by_block, strict=True):
         block = _total((matrix[:, items].T.tocsr() @ matrix for matrix in matrices), items, corpus)
         block = only(block, block.indices != rows_of(block) + items.start)  # rebound, so that only one copy waits
         yield items, block
@@ -38,7 +39,7 @@ def together(corpus: Corpus) -> Blocks:
 
 def following(corpus: Corpus, lag_power: float) -> Blocks:
     """The times that the column's item comes soon after the row's, each weighing lag^-lag_power."""
-    blocks = _blocks(corpus.counts * _LONGEST_LAG)
+    blocks, _ = _blocks(corpus.counts * _LONGEST_LAG)
     lagged = (pairs for part in corpus.parts() for pairs in _lagged(part, lag_power))
     by_block = _pairs_by_block(lagged, blocks) if len(blocks) > 1 else [lagged]
     for items, own in zip(blocks, by_block, strict=True):
@@ -46,17 +47,20 @@ def following(corpus: Corpus, lag_power: float) -> Blocks:
         yield items, _total((_counted(batch, items, corpus) for batch in batches), items, corpus)
 
 
-def strongest(blocks: Blocks, weigh: Callable[[slice, csr_array], NDArray[np.float32]], most: int) -> csr_array:
-    """[items, items]: each item's `most` neighbours of largest weight, or fewer in a very large catalog."""
+def strongest(
+    blocks: Blocks, weigh: Callable[[slice, csr_array], NDArray[np.float32]], most: int, width: int = 0
+) -> csr_array:
+    """[the blocks' items, items]: each item's `most` neighbours of largest weight, or fewer in a very large catalog."""
     values, columns, lengths = array("f"), array("i"), [np.zeros(1, dtype=np.int32)]  # these grow without a copy
     for items, block in blocks:
         block.data = weigh(items, block).astype(np.float32, copy=False)
         kept = largest(block, max(1, min(most, _MOST_ENTRIES // block.shape[1])))
+        width = block.shape[1]
         values.frombytes(kept.data.tobytes())
         columns.frombytes(kept.indices.astype(np.int32).tobytes())
         lengths.append(np.diff(kept.indptr))
     starts = np.concatenate(lengths).cumsum(dtype=np.int32)
-    return csr_array((np.asarray(values), np.asarray(columns), starts), shape=(len(starts) - 1,) * 2)
+    return csr_array((np.asarray(values), np.asarray(columns), starts), shape=(len(starts) - 1, width))
 
 
 def _partners(corpus: Corpus) -> Ints:
@@ -68,11 +72,13 @@ def _partners(corpus: Corpus) -> Ints:
     return partners
 
 
-def _blocks(partners: Ints) -> list[slice]:
-    """Runs of items whose pairs fit in memory, given a bound on each item's."""
-    block = np.minimum(partners, len(partners)).cumsum() // _PAIRS_AT_ONCE
+def _blocks(partners: Ints, share: Share = (0, 1)) -> tuple[list[slice], range]:
+    """Runs of items whose pairs fit in memory, given a bound on each item's, and which of those are in the share."""
+    so_far, (own, shares) = np.minimum(partners, len(partners)).cumsum(), share
+    block = so_far // min(_PAIRS_AT_ONCE, so_far[-1] // shares + 1)
     edges = [0, *(np.diff(block).nonzero()[0] + 1).tolist(), len(partners)]
-    return [slice(first, stop) for first, stop in pairwise(edges)]
+    blocks = [slice(first, stop) for first, stop in pairwise(edges)]
+    return blocks, range(own * len(blocks) // shares, (own + 1) * len(blocks) // shares)
 
 
 def _block_of_each_item(blocks: list[slice]) -> NDArray[Any]:
@@ -80,16 +86,16 @@ def _block_of_each_item(blocks: list[slice]) -> NDArray[Any]:
     return numbers.repeat([items.stop - items.start for items in blocks])
 
 
-def _baskets_by_block(corpus: Corpus, blocks: list[slice]) -> list[Iterator[csr_array]]:
-    """For each block, the baskets that hold any of its items."""
+def _baskets_by_block(corpus: Corpus, blocks: list[slice], own: range) -> list[Iterator[csr_array]]:
+    """For each of one's `own` blocks, the baskets that hold any of its items."""
     spool, block_of = Spool(), _block_of_each_item(blocks)
     for matrix in corpus.matrices():
         marks = np.ones(matrix.nnz, dtype=bool), block_of[matrix.indices].astype(np.int32), matrix.indptr
         wanted = csr_array(marks, shape=(matrix.shape[0], len(blocks))).tocsc()
         wanted.sum_duplicates()
-        for block in np.diff(wanted.indptr).nonzero()[0].tolist():
-            own = matrix[wanted.indices[wanted.indptr[block] : wanted.indptr[block + 1]]]
-            spool.add(block, own.data[own.indptr[:-1]], own.indices, own.indptr)  # a row's entries are all equal
+        for block in (each for each in own if wanted.indptr[each] < wanted.indptr[each + 1]):
+            rows = matrix[wanted.indices[wanted.indptr[block] : wanted.indptr[block + 1]]]
+            spool.add(block, rows.data[rows.indptr[:-1]], rows.indices, rows.indptr)  # a row's entries are all equal
 
     def read(block: int) -> Iterator[csr_array]:
         parts = (
@@ -98,7 +104,7 @@ def _baskets_by_block(corpus: Corpus, blocks: list[slice]) -> list[Iterator[csr_
         )
         return (vstack(batch, format="csr") for batch in in_batches(parts, lambda part: part.nnz, _PAIRS_AT_ONCE))
 
-    return [read(block) for block in range(len(blocks))]
+    return [read(block) for block in own]
 
 
 def _pairs_by_block(lagged: Iterator[_Lagged], blocks: list[slice]) -> list[Iterator[_Lagged]]:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ class Spool:
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the spool)
+        self._lock = threading.Lock()  # so that threads may read at once
         weakref.finalize(self, self._file.close)
         self._piles: dict[int, list[tuple[int, int]]] = defaultdict(list)  # each record's place and number of arrays
 
@@ -27,5 +29,7 @@ class Spool:
     def read(self, pile: int) -> Iterator[list[NDArray[Any]]]:
         """In the order in which they were added."""
         for place, arrays in self._piles[pile]:
-            self._file.seek(place)
-            yield [np.load(self._file) for _ in range(arrays)]
+            with self._lock:
+                self._file.seek(place)
+                record = [np.load(self._file) for _ in range(arrays)]
+            yield record

@@ -16,12 +16,12 @@ from distrec.data.query import Kind, QueryBatch
 from distrec.data.ragged import MISSING, Ints, Mask, Ragged
 from distrec.data.vocabulary import UNKNOWN
 from distrec.recommend.bundle import Bundle
+from distrec.recommend.configurations import CART, FROM_MODEL
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.pipeline import RECENT_ITEMS, Pipeline
 from distrec.recommend.rules.rules import NEEDS_FEATURES, ItemRules
-from distrec.recommend.second_stage.shortlist import FROM_MODEL
 from distrec.retrieval.candidates import Candidates
-from distrec.retrieval.search import Gpus, IndexKind, VectorSearch
+from distrec.retrieval.search import Gpus, IndexKind
 from distrec.runtime.errors import InputError
 from distrec.runtime.jit import Array, kernel
 from distrec.runtime.threads import slices
@@ -32,8 +32,8 @@ _NARROW = 0.1  # an allow list with a smaller share of the items is scored direc
 
 
 class RuledPipeline:
-    def __init__(self, ranker: Pipeline, rules: ItemRules) -> None:
-        self.ranker, self.rules, self.bundle = ranker, rules, ranker.bundle
+    def __init__(self, pipeline: Pipeline, rules: ItemRules) -> None:
+        self.pipeline, self.rules, self.bundle = pipeline, rules, pipeline.bundle
 
     @classmethod
     def of(
@@ -48,23 +48,22 @@ class RuledPipeline:
         if not (bundle.approximation and is_whole and index != "exact" and not gpus):
             return cls.of(bundle, rules, "exact", gpus, novelty)
         ruled = cls.of(bundle, rules, "ann", (), novelty)
-        assert isinstance(ruled.ranker.first_stage, VectorSearch)
-        ruled.ranker.first_stage.retriever.approximation = bundle.approximation
+        ruled.pipeline.indexes.vectors().retriever.approximation = bundle.approximation
         return ruled
 
     def under(self, rules: ItemRules) -> Self:
         """Other rules over the same eligible items."""
-        return type(self)(self.ranker.variant(self.bundle, self.ranker.novelty, rules.boosts), rules)
+        return type(self)(self.pipeline.variant(self.bundle, self.pipeline.novelty, rules.boosts), rules)
 
     def among(self, codes: Ints) -> Self:
         """With a search of its own for these items, with or without events, as far as the rules permit them."""
-        mask, permitted = np.isin(np.arange(len(self.bundle.listable)), codes), self.rules.eligible.permitted
+        mask, permitted = np.isin(np.arange(len(self.bundle.vocabulary)), codes), self.rules.eligible.permitted
         if not (mask := mask if permitted is None else mask & permitted).any():
             return self
         return self.of(
             self.bundle,
             replace(self.rules, eligible=Eligible(mask.nonzero()[0], (), mask)),
-            novelty=self.ranker.novelty,
+            novelty=self.pipeline.novelty,
         )
 
     def bound(self, requests: QueryBatch, lists: pl.DataFrame) -> QueryBatch:
@@ -112,7 +111,7 @@ class RuledPipeline:
         if not (self.rules.new_slots and len(codes)):
             return None
         rules = replace(self.rules, eligible=Eligible(codes), new_slots=0)
-        return self.of(replace(self.bundle, customer_ranker=None, cart_stage=None), rules, novelty=0)
+        return self.of(self.bundle.without(CART), rules, novelty=0)
 
     def sift(self, items: Ints, described: pl.DataFrame) -> Ints:
         """The places in one finished list whose items keep to the rules. `described` is as for `bound`."""
@@ -130,7 +129,7 @@ class RuledPipeline:
         """The items `ahead` count towards the caps."""
         rules, items = self.rules, len(self.rules.eligible.codes)
         if not (rules.keyed or rules.caps):
-            return self.ranker.top_k(requests, k, kind, recent)
+            return self.pipeline.top_k(requests, k, kind, recent)
         k = rules.eligible.list_length(k)
         found, from_model = Candidates.none(len(requests), k), np.zeros((len(requests), k), dtype=bool)
         sizes, is_narrow = np.zeros(len(requests), dtype=np.int64), np.zeros(len(requests), dtype=bool)
@@ -147,7 +146,7 @@ class RuledPipeline:
                 own, asked = rows[block], requests.take(rows[block])
                 for rule, bindings in zip(rules.keyed, asked.bindings, strict=True) if is_exact else ():
                     asked = rule.applied_to(asked, bindings)
-                lists, marks = self.ranker.at_depth(asked, depth, kind, recent)
+                lists, marks = self.pipeline.at_depth(asked, depth, kind, recent)
                 places = self._kept(lists.items, asked, ahead[own], k, counts)
                 at, is_filled = (np.arange(len(own))[:, None], places), places != MISSING
                 kept, scores = (

@@ -119,7 +119,7 @@ class Rules:
             )
 
     def for_items_of(self, bundle: Bundle) -> ItemRules:
-        vocabulary = bundle.listable
+        vocabulary = bundle.vocabulary
         mask, caps, boosts = self.over(bundle.table if self.reads_catalog else None, bundle.name)
         if self.new_slots and not bundle.item_encoder:
             raise InputError(NEEDS_FEATURES)
@@ -134,7 +134,6 @@ class Rules:
         for table in allowing[1:]:
             is_allowed = np.isin(np.arange(len(vocabulary)), codes_of(vocabulary, table.rows[ITEM]))
             eligible = eligible.within(is_allowed, vocabulary).only(is_allowed)
-        eligible = eligible.within(np.arange(len(vocabulary)) < len(bundle.vocabulary), vocabulary)
         removed = (
             {"allow": int((by_default & ~np.isin(np.arange(len(vocabulary)), codes_of(vocabulary, allow))).sum())}
             if allow is not None

@@ -11,7 +11,8 @@ from distrec.runtime.artifacts.artifact import Artifact
 from distrec.runtime.artifacts.manifest import Manifest
 from distrec.runtime.checksum import fingerprint
 from distrec.runtime.location import Location
-from distrec.runtime.migrations import FORMAT_VERSION, Record, former_fingerprints, migrated
+from distrec.runtime.migrations import FORMAT_VERSION, Record, migrated
+from distrec.runtime.migrations.fingerprints import former_fingerprints
 from distrec.runtime.run_layout import JOB_RECIPE
 
 

@@ -97,17 +97,19 @@ class Cluster(ExitStack):
             self._connect()
         return sys.modules["ray"]
 
-    def workers(self, most_cpu_workers: int = 1, *, gpu_bytes: int = 0, all_cores: bool = True) -> Workers:
+    def workers(
+        self, most_cpu_workers: int = 1, *, gpu_bytes: int = 0, all_cores: bool = True, on_cpus: bool = False
+    ) -> Workers:
         """Workers that the cluster has room for. `most_cpu_workers` bounds the default where there is no GPU.
 
         A worker with GPUs has enough of them to hold `gpu_bytes`. With `all_cores`, workers share out their nodes'
         cores, unless other jobs are using those.
         """
-        nodes = list(self._nodes().values())
-        least = self._plan(nodes, most_cpu_workers)
+        nodes, gpus = list(self._nodes().values()), int(not on_cpus)
+        least = self._plan(nodes, most_cpu_workers, gpus)
         if self.is_named and least.room_on(nodes) < least.count:  # an autoscaler's nodes show their size once placed
             placed, nodes = self.room_for(least), list(self._nodes().values())
-            least = self._plan(nodes, most_cpu_workers) if placed == least else placed
+            least = self._plan(nodes, most_cpu_workers, gpus) if placed == least else placed
         if least.use_gpu and gpu_bytes > _BYTES_ANY_GPU_HOLDS:
             least = self._plan(nodes, most_cpu_workers, self._gpus_holding(gpu_bytes))
         if self._settings.threads or not all_cores:
@@ -197,7 +199,7 @@ class Cluster(ExitStack):
 
     def _plan(self, nodes: list[dict[str, float]], most_cpu_workers: int, gpus: int = 1) -> Workers:
         settings = self._settings
-        use_gpu = any(node.get("GPU") for node in nodes) if settings.gpu is None else settings.gpu
+        use_gpu = gpus > 0 and (any(node.get("GPU") for node in nodes) if settings.gpu is None else settings.gpu)
         one = Workers(1, settings.threads or 1, gpus * use_gpu, self._local_folder, settings)
         default = one.room_on(nodes) if use_gpu else min(most_cpu_workers, one.room_on(nodes))
         return replace(one, count=settings.workers or max(default, 1))

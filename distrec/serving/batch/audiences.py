@@ -30,11 +30,11 @@ class AudienceJob:
 class AudienceScorer:
     def __init__(self, job: AudienceJob, gpus: Gpus = ()) -> None:
         self._job, bundle = job, Bundle.load(job.model)
-        self._ranker = Pipeline(bundle, Eligible(np.arange(len(bundle.vocabulary))), gpus=gpus)
+        self._pipeline = Pipeline(bundle, Eligible(np.arange(len(bundle.vocabulary))), gpus=gpus)
 
     def __call__(self, part: int) -> pl.DataFrame:
         """ITEM is a place in the job's items."""
-        job, bundle, (number, rows) = self._job, self._ranker.bundle, self._job.parts[part]
+        job, bundle, (number, rows) = self._job, self._pipeline.bundle, self._job.parts[part]
         assert bundle.customers
         shard, found = bundle.customers.shard(number), []
         for block in slices(
@@ -49,7 +49,7 @@ class AudienceScorer:
             own, places = (
                 np.ones_like(is_owned) if job.kind == "next" else is_owned == (job.kind == "again")
             ).nonzero()
-            scores = pair_scores(self._ranker, histories, items)[own, places]
+            scores = pair_scores(self._pipeline, histories, items)[own, places]
             found.append(pl.DataFrame({ITEM: places, USER: shard.users.gather(customers[own]), SCORE: scores}))
         return best_of(pl.concat(found), job.k)
 

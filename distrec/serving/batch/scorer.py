@@ -17,7 +17,7 @@ from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.lists import lists_for, per_user_requests, requests_for
 from distrec.recommend.rules.pipeline import RuledPipeline
 from distrec.recommend.rules.rules import ItemRules
-from distrec.retrieval.search import Gpus, IndexKind, VectorSearch
+from distrec.retrieval.search import Gpus, IndexKind
 from distrec.retrieval.tuning import AUTO_ITEMS, AUTO_QUERIES, MOST_AUTO_SHARE, Tuning, tune
 from distrec.runtime.artifacts import Draft, Manifest, fingerprint
 from distrec.runtime.location import Location
@@ -45,7 +45,7 @@ class ScoringJob:
             requests = per_user_requests(ranker.bundle, queries, settings.kind, settings.recent_items)
         else:
             requests = requests_for(ranker.bundle, queries, settings.keep_seen)
-            tally["unknown_items"] += int(queries[ITEMS].list.len().sum()) - len(requests.items.values)
+            tally["unknown_items"] += int(queries[ITEMS].list.len().sum()) - len(requests.context.values)
             if USER in queries:
                 tally["unknown_users"] += int(queries[USER].count() - requests.is_known.sum())
         return lists_for(
@@ -78,11 +78,7 @@ class Scorer:
         may_err = bundle.ivf and (kind == "ann" or (kind == "auto" and is_large and (shares_vectors or not gpus)))
         index: IndexKind = "ann" if may_err and (kind == "ann" or not gpus) else "exact"
         self._ranker = RuledPipeline.of(bundle, job.rules, index, gpus, job.settings.novelty)
-        if (
-            may_err
-            and job.settings.kind not in ("again", "similar")
-            and not (job.per == "user" and bundle.customer_ranker)
-        ):
+        if may_err and job.settings.kind not in ("again", "similar"):
             self._tune(queries, shares_vectors, on_gpu=bool(gpus))
 
     def __call__(self, part: int) -> Scored:
@@ -99,8 +95,7 @@ class Scorer:
         return Scored(counts, self._tuning, self._warnings)
 
     def _tune(self, queries: int, shares_vectors: bool, on_gpu: bool) -> None:
-        job, first = self._job, self._ranker.ranker.first_stage
-        assert isinstance(first, VectorSearch)
+        job, first = self._job, self._ranker.pipeline.indexes.vectors()
         most = job.settings.recent_items if job.per == "user" else None
         lengths = job.parts[0].read()[ITEMS].list.len().clip(upper_bound=most).to_numpy()
         vectors, items = float(lengths.mean()) if shares_vectors else 1, len(job.rules.eligible.codes)
@@ -109,7 +104,7 @@ class Scorer:
         self._tuning = tune(first.retriever, lambda: job.lists(self._ranker, sample), job.settings.recall, most_share)
         self._warnings = first.warnings
         if self._tuning.probes and shares_vectors and vectors * queries >= _ASKED_AN_ITEM * items * job.workers:
-            first.search_every_item()
+            first.search_every_item(job.per == "user" and self._ranker.bundle.store.customers is not None)
 
 
 def part_name(part: int) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from distrec.data.query import Kind, list_kind
 from distrec.recommend.eligible import MAX_K
-from distrec.recommend.reranker import MAX_NOVELTY
+from distrec.recommend.penalties import MAX_NOVELTY
 from distrec.recommend.rules.rules import MAX_STRENGTH
 from distrec.runtime.errors import InputError
 from distrec.runtime.settings import setting

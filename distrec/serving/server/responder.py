@@ -13,8 +13,8 @@ from distrec.data.ragged import MISSING, Ints, Ragged
 from distrec.data.schema import ITEM, RANK, SCORE, SOURCE, USER
 from distrec.data.vocabulary import UNKNOWN
 from distrec.recommend.bundle import Bundle
-from distrec.recommend.customers.reasons import reasons_for
 from distrec.recommend.lists import with_customers
+from distrec.recommend.reasons import reasons_for
 from distrec.recommend.rules.pipeline import RuledPipeline
 from distrec.recommend.rules.rules import Rules
 from distrec.retrieval.search import Gpus
@@ -152,11 +152,11 @@ class Responder:
         """Adds `because`, the query's items that weighed most, and for a known customer a `reason` in words."""
         if request.histories is not None:
             for entry, reason in zip(
-                entries, reasons_for(request.histories, items, self.bundle.customer_ranker), strict=True
+                entries, reasons_for(request.histories, items, self._ranker.pipeline), strict=True
             ):
                 entry["reason"] = reason
-        if len(request.items.values) and len(items):
-            columns = self.bundle.model.explain(request.items.values, items)
+        if len(request.context.values) and len(items):
+            columns = self.bundle.model.explain(request.context.values, items)
             table = pl.DataFrame({"position": columns["position"], "weight": columns["weight"]})
             table = table.with_columns(because=self.bundle.vocabulary.decode(columns["because"])).filter(
                 pl.col("weight") > 0

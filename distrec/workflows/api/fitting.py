@@ -23,7 +23,7 @@ from distrec.runtime.location import Location
 from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.runtime.store import live_run
 from distrec.training.job import Job
-from distrec.training.progress import Progress
+from distrec.training.progress import Event, Progress
 from distrec.workflows.api.inputs import Place, classes_in, table_file, vectors_file
 from distrec.workflows.catalog import with_newer_catalog
 from distrec.workflows.config import Config
@@ -47,7 +47,7 @@ def load(run: Place, *, vectors: Any = None, items: Any = None, model: Any = Non
 
 
 def _loaded(folder: Location, manifest: BundleManifest, vectors: Any = None, items: Any = None) -> Recommender:
-    bundle = Bundle.load(manifest).within_own_items()
+    bundle = Bundle.load(manifest)
     settings = LogSettings(**manifest["log_settings"])
     if vectors is not None:
         with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
@@ -119,7 +119,7 @@ def fit(
             config = config.changed({SETTING_OF["vectors"]: vectors_file(vectors, config.log.item_col, temporary)})
 
         def launch(run: Run, job: Job) -> None:
-            in_this_process(run, job, out is not None, partial(_tell, on_epoch, job.name))
+            in_this_process(run, job, partial(_tell, on_epoch, job.name))
 
         place, console = Path(temporary, "run") if out is None else out, Console.for_library(verbose)
         with open_run(place, config, console, overwrite, may_use_ray=False) as run, run.tracked():
@@ -131,7 +131,7 @@ def fit(
         return recommender
 
 
-def _tell(on_epoch: Callable[[dict[str, Any]], object] | None, model: str, event: Progress | str) -> None:
+def _tell(on_epoch: Callable[[dict[str, Any]], object] | None, model: str, event: Event) -> None:
     if on_epoch and isinstance(event, Progress) and event.validation is not None:
         on_epoch({"model": model, "phase": event.phase, "epoch": event.epoch, "loss": event.loss} | event.validation)
 

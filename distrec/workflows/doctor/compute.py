@@ -76,7 +76,7 @@ def _tried_gpu() -> str:
 
 def _try_search(use_gpu: bool) -> None:
     # A FAISS that cannot be imported must fail this check alone.
-    from distrec.retrieval.faiss_index import FlatIndex, GpuIvfIndex
+    from distrec.retrieval.faiss_index import CpuIndex, GpuIvfIndex
     from distrec.retrieval.ivf_lists import IvfLists
 
     rng = np.random.default_rng(0)
@@ -85,7 +85,7 @@ def _try_search(use_gpu: bool) -> None:
         torch.from_numpy(rng.standard_normal((32, _DIM), "f")),
     )
     items = ItemMatrix.on([torch.device("cuda:0" if use_gpu else "cpu")], torch.from_numpy(ivf.vectors))
-    index = GpuIvfIndex(items, ivf.centres, ivf.offsets) if use_gpu else FlatIndex(ivf.vectors)  # it checks itself
+    index = GpuIvfIndex(items, ivf.centres, ivf.offsets) if use_gpu else CpuIndex(ivf)  # it checks itself
     expected = scan(Queries.single(asked), items, 20, Ragged.empty(len(asked))).scores
     if not np.allclose(index.search(asked.to(items.device), 20)[0].cpu(), expected, atol=1e-3):
         raise ClusterError("the search and the torch scan find different items")

@@ -13,9 +13,6 @@ OF_CUSTOMER_RANKER: Space = {
     "customers.cuts": [4, 8, 12],
     "customers.weight_decay": log_range(0.05, 5.0),
     "customers.size_power": {"low": 0.3, "high": 1.1},
-    "customers.dim": [32, 64, 128],
-    "customers.epochs": log_range(2.0, 10.0),
-    "customers.repeat_weight": log_range(0.05, 1.0),
 }
 _RANGE = {"low", "high", "log"}
 _FIXED = (MODEL_NAME, "train.warm_start", "train.checkpoint_seconds", "train.keep_seen")

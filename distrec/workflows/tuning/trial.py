@@ -1,5 +1,6 @@
 """One trial: an evaluated model with some settings, judged on the validation slice."""
 
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,20 +11,16 @@ from distrec.data.query import LIST_KINDS
 from distrec.data.schema import TRAIN, VALIDATION
 from distrec.evaluation.evaluator import ANONYMOUS, EvaluationJob, Evaluator, ModelSpec
 from distrec.evaluation.measures import Figure
-from distrec.evaluation.settings import POPULAR
-from distrec.models.registry import BASELINES
 from distrec.recommend.bundle import KIND
 from distrec.retrieval.search import Gpus
 from distrec.runtime.artifacts import Artifact, fingerprint
 from distrec.runtime.errors import InputError, TrainingError
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import EVALUATED
-from distrec.training.baselines import fit_on_train_slice
-from distrec.training.checkpoint import Checkpoint
-from distrec.training.customers import CustomerTrainer
-from distrec.training.job import ModelJob, Trained
-from distrec.training.progress import Progress
-from distrec.training.ranks import ProcessGroup
+from distrec.training.checkpoint_store import CheckpointStore
+from distrec.training.job import ModelJob
+from distrec.training.progress import Event, Progress, Report
+from distrec.training.recipes import customers_buy_baskets
 from distrec.training.runner import Execution
 from distrec.training.saving import save_bundles
 from distrec.workflows.config import Config
@@ -43,15 +40,10 @@ class TrialJob:
     task: str
     folder: Location
 
-    @property
-    def is_only_for_customers(self) -> bool:
-        """The customer ranker does not read the model, which is then not trained."""
-        return self.task in LIST_KINDS and all(key.startswith("customers.") for key in self.keys)
-
     def evaluation(self, held_out: str, models: dict[str, ModelSpec]) -> EvaluationJob:
         config, log = self.config, self.model.prepared
         keep_seen = config.score.keep_seen if "score.keep_seen" in config.given else config.train.keep_seen
-        options = keep_seen, not self.is_only_for_customers, config.score.recent_items
+        options = keep_seen, config.score.recent_items
         return EvaluationJob(log, {self.task: models}, config.evaluate, *options, held_out=held_out)
 
     def run(
@@ -77,15 +69,13 @@ class TrialJob:
         train = replace(config.train, customers=False) if self.task == ANONYMOUS else config.train
         changed = {"model_settings": config.model(log.unit).settings, "settings": train, "customers": config.customers}
         job = replace(self.model, **changed, artifacts=artifacts).fitted()
-        if self.is_only_for_customers:
-            trained = _customer_ranker(job, device)
-        else:
-            found = job.train(Checkpoint(), Execution.on(device, config.cluster.cuda_graphs), _by_step(job, report))
-            assert found
-            trained = found
-        bundle = replace(
-            trained.bundles[EVALUATED], customer_ranker=trained.validated_ranker, customers=log.customers()
-        )
+        if self.task in LIST_KINDS and job.ranks_for_customers and customers_buy_baskets(log):
+            job = replace(job, settings=replace(train, customers=True, second_stage=False))  # which those lists lack
+        with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+            checkpoints = CheckpointStore(Location.parse(scratch), job.fingerprint)
+            trained = job.train(checkpoints, Execution.on(device, config.cluster.cuda_graphs), _by_step(job, report))
+        assert trained
+        bundle = replace(trained.validated, customers=log.customers())
         evaluation = self.evaluation(VALIDATION, {job.name: ModelSpec(bundle, novelty=config.score.novelty)})
         blocks = map(Evaluator(evaluation, gpus), range(len(evaluation.blocks)))
         value = evaluation.bootstraps(blocks)[self.task].estimate(job.name, Figure(config.evaluate.headline)).value
@@ -99,23 +89,14 @@ class TrialJob:
         }
 
 
-def _customer_ranker(job: ModelJob, device: torch.device) -> Trained:
-    trainer = CustomerTrainer(
-        job.prepared, job.customers, job.settings.seed, device, ProcessGroup(), lambda _: None, job.content()
-    )
-    ranker, bundle = trainer.fit(), fit_on_train_slice(POPULAR, BASELINES[POPULAR].Settings(), job.prepared, False)
-    at_test_cut = replace(ranker, shop=trainer.shop_at(trainer.timeline.test))
-    return Trained({EVALUATED: replace(bundle, customer_ranker=at_test_cut)}, {}, ranker)
-
-
-def _by_step(job: ModelJob, report: Callable[[int, float], None]) -> Callable[[Progress | str], None]:
+def _by_step(job: ModelJob, report: Callable[[int, float], None]) -> Report:
     """A step is an epoch or, where the rate falls to zero over any number of those, a quarter of them."""
     log, last = job.prepared.manifest, 0
     is_scheduled = job.model_class.hyperparameters(
         log["slices"][TRAIN]["instances"], log["items"]["train"]
     ).fixed_schedule
 
-    def watch(event: Progress | str) -> None:
+    def watch(event: Event) -> None:
         nonlocal last
         if isinstance(event, Progress) and event.validation:
             step = _STEPS_OF_A_SCHEDULE * event.epoch // event.epochs if is_scheduled else event.epoch

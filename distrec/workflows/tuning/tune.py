@@ -18,7 +18,7 @@ from distrec.models.registry import BASELINES
 from distrec.recommend.bundle import bundle_manifest
 from distrec.runtime.errors import InputError, TrainingError
 from distrec.runtime.run_layout import BEST, TRIALS
-from distrec.training.customers import customers_buy_baskets, wants_customer_ranker
+from distrec.training.recipes import customers_buy_baskets, wants_customer_ranker
 from distrec.workflows.backtesting import TITLES
 from distrec.workflows.config import MODEL_NAME
 from distrec.workflows.launch import on_ray
@@ -102,12 +102,7 @@ def _space(run: Run, prepared: Prepared, task: str) -> tuple[str, Space]:
         names_ranker = any(key.startswith("customers") for key in config.tune.space)
         if names_ranker and not has_ranker:
             raise InputError("tune.space names settings of the customer ranker, which makes none of this run's lists.")
-        if by_ranker and not names_ranker:
-            run.console.say(
-                "Customers' lists come from the customer ranker, which this space does not change, so anonymous cases "
-                "judge the trials."
-            )
-        return ANONYMOUS if by_ranker and not names_ranker else task, config.tune.space
+        return task, config.tune.space
     if by_ranker:
         run.console.say(
             "Customers' lists come from the customer ranker, so its settings are searched. "

@@ -14,7 +14,7 @@ from distrec.data.reading.catalog import open_items, read_items
 from distrec.data.reading.log import LogSettings
 from distrec.features.content.content import Content
 from tests.planted import group_of, item
-from tests.recommend.second_stage.test_lists import GROUPS, QUERIES, SIZE, grouped_log
+from tests.recommend.test_context_lists import GROUPS, QUERIES, SIZE, grouped_log
 
 SOLD = [item(group, number) for group in range(GROUPS) for number in range(SIZE)]
 UNSOLD = [item(group, 50) for group in range(GROUPS)]
@@ -174,7 +174,7 @@ def test_a_setting_names_a_columns_kind(tmp_path):
     table = pl.DataFrame({"item": SOLD + UNSOLD, "Aisle": [group_of(each) for each in SOLD + UNSOLD], "note": "a b"})
 
     def fit(kinds, **others):
-        settings = SMALL | {"train.second_stage": False, "catalog.kinds": kinds}
+        settings = SMALL | {"train.second_stage": False, "catalog.kinds": kinds, "catalog.features": "aisle"}
         return distrec.fit(grouped_log(), items=table, settings=settings, epochs=5, **others)
 
     assert share_right(fit(None), UNSOLD) < 0.6 < 0.9 < share_right(fit("aisle=category", out=tmp_path), UNSOLD)
@@ -268,7 +268,8 @@ def test_a_small_catalog_that_makes_uneven_folds_gets_a_stage_for_new_items(tmp_
     log = grouped_log().filter(pl.col("item").is_in(sold))
     distrec.fit(log, items=catalog(sold + UNSOLD[:8]), settings=SMALL, epochs=1, out=tmp_path, final=False)
     assert (
-        len(sold) % 5 and "ndcg@20" in json.loads((tmp_path / "evaluated/manifest.json").read_text())["new_item_stage"]
+        len(sold) % 5
+        and "ndcg@20" in json.loads((tmp_path / "evaluated/manifest.json").read_text())["decisions"]["new items"]
     )
 
 

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from polars.testing import assert_frame_equal
 from safetensors.numpy import load_file
 
 import distrec
+from distrec.recommend.recommender import Recommender
 from distrec.runtime.location import Location
 from distrec.serving.batch.settings import ScoreSettings
 from distrec.serving.server.body import RequestBody
@@ -44,7 +46,7 @@ def share_led_by_the_staple(model):
 
 
 def test_the_next_basket_begins_with_the_staple_at_about_its_true_chance(model):
-    assert model._bundle.customer_ranker
+    assert model._bundle.configurations["next"].ranker
     assert share_led_by_the_staple(model) > 0.97
     assert model.recommend(users=NAMES, k=1, list="next")["score"].exp().mean() == pytest.approx(0.8, abs=0.1)
 
@@ -53,6 +55,15 @@ def test_new_items_come_from_the_customers_own_group(model):
     firsts = by_query(model.recommend(users=NAMES, k=1))
     has_left = [user for user in range(USERS) if {item(user % GROUPS, n) for n in range(2, SIZE)} - BOUGHT[NAMES[user]]]
     assert np.mean([group_of(firsts[user][0]) == user % GROUPS for user in has_left]) > 0.9
+
+
+def test_where_all_bestsellers_change_new_items_go_by_their_sales_over_the_whole_log(model):
+    bundle = model._bundle
+    store = replace(bundle.store, customers=replace(bundle.store.customers, turnover=1.0))
+    hedging = replace(bundle, store=store, configurations={"new": bundle.configurations["next"]})
+    sales = dict(LOG.filter(~pl.col("item").is_in(BOUGHT["u0"]))["item"].value_counts().rows())
+    listed = Recommender(hedging).recommend(users=["u0"], k=10)["item"]
+    assert [sales[each] for each in listed] == sorted(sales.values(), reverse=True)[:10]
 
 
 @pytest.mark.parametrize("name", [None, "item-knn", "tifu-knn", "own-top", "recent-popular", "atem"])
@@ -70,6 +81,10 @@ def test_each_kind_of_list_holds_exactly_what_it_may(model, name):
 def test_keep_seen_is_the_next_basket_and_new_is_the_default(model):
     assert_frame_equal(model.recommend(users=NAMES, keep_seen=True), model.recommend(users=NAMES, list="next"))
     assert_frame_equal(model.recommend(users=NAMES), model.recommend([[]] * USERS, users=NAMES, list="new"))
+
+
+def test_a_stranger_has_nothing_to_buy_again(model):
+    assert model.recommend([[], [], [item(0, 4)]], users=["u0", "nobody", None], list="again")["query"].max() == 0
 
 
 def test_a_list_does_not_depend_on_its_batch(model):
@@ -100,7 +115,7 @@ def test_a_reason_counts_the_customers_last_orders(model, run, quick_cli):
         assert re.match(f"bought in {orders} of the last 10 orders", reasons[staple_of(user)])
     assert model.explain(user="u0")["reason"].is_not_null().all()
     assert "of the last 10 orders" in quick_cli("recommend", run, "--user", "u0", "--list=next", "--explain").stdout
-    assert "the customer" in quick_cli("recommend", run, item(0, 5), "--user", "u0", "--explain").stdout
+    assert "lifted by" in quick_cli("recommend", run, item(0, 5), "--user", "u0", "--explain").stdout
     assert "is unknown" in quick_cli("recommend", run, "--user", "nobody").stdout
 
 
@@ -148,7 +163,7 @@ def test_nothing_after_a_cut_reaches_the_evaluated_model(run, tmp_path):
     )
     distrec.fit(pl.concat([past, later]), settings=QUICK, out=tmp_path)
     for phase, is_same in (("evaluated", True), ("final", False)):
-        for file in ("customers", "second-stage"):
+        for file in ("features", "rankers"):
             ours, theirs = (load_file(each / phase / f"{file}.safetensors") for each in (run, tmp_path))
             assert all(np.array_equal(ours[name], theirs[name]) for name in ours) == is_same
 
@@ -187,7 +202,7 @@ def test_the_report_judges_the_list_that_ships(run, quick_cli, tmp_path):
 def test_other_kinds_of_log_work_too(log):
     small = {} if "basket" in log else {"model.hidden": 4, "vectors.epochs": 1}
     model = distrec.fit(log, settings=QUICK | small)
-    assert model._bundle.customer_ranker
+    assert model._bundle.configurations["next"].ranker
     assert share_led_by_the_staple(model) > 0.95
     baskets = LOG.filter(user="u0").group_by("basket", maintain_order=True).agg("item").tail(10)["item"]
     orders = baskets.list.contains(staple_of(0)).sum()

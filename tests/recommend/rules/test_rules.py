@@ -24,7 +24,7 @@ from distrec.serving.server.body import Answer, RequestBody
 from distrec.serving.server.live import LiveModel, ServingJob
 from tests.planted import group_of, item
 from tests.recommend.customers.shop import GROUPS, QUICK, SIZE, shop_log
-from tests.recommend.second_stage.test_lists import grouped_log
+from tests.recommend.test_context_lists import grouped_log
 
 LOG = shop_log().drop("order_number")
 SOLD = [item(group, number) for group in range(GROUPS) for number in range(SIZE)]
@@ -118,7 +118,7 @@ def test_lists_stay_full_under_an_approximate_search(model):
     ranker = RuledPipeline.of(
         model._bundle, Rules(IdTable(stock, "query"), max_per={"aisle": 1}).for_items_of(model._bundle), "ann"
     )
-    ranker.ranker.first_stage.retriever.approximation = Approximation(probes=1)
+    ranker.pipeline.indexes.vectors().retriever.approximation = Approximation(probes=1)
     queries = pl.DataFrame({"query": [0, 1], "items": [[SOLD[1]]] * 2})
     lists = lists_for(ranker, queries, requests_for(model._bundle, queries, False), 20)
     assert [sorted(map(group_of, own)) for own in by_query(lists)[:2]] == [list(range(GROUPS)), [GROUPS - 1]]
@@ -344,7 +344,7 @@ def test_rules_cost_only_what_they_take_even_of_an_item_that_the_evaluated_model
         recalls = results["customers"]["next"]["metrics"]
         return recalls["atem-mix"]["recall@50"] - recalls["atem-mix, with the rules"]["recall@50"]
 
-    assert cost(reported("deny", "item\nno-such-item")) == 0 < cost(reported("deny", "item\nlate"))
+    assert cost(reported("deny", "item\nlate")) == 0 < cost(reported("deny", f"item\n{SOLD[0]}"))
     keyed = reported("allow", "user,item\n" + "".join(f"u{n},late\n" for n in range(0, 240, 2)))
     assert cost(keyed) > 0.2 and "rows by user bind 0% of these cases" in " ".join(keyed["notes"])
     assert "cost is not measured" in " ".join(reported("allow", "item\nlate")["notes"])
@@ -361,7 +361,7 @@ def test_customers_get_the_new_items_of_their_own_aisle(model):
     lists = model.recommend(users=users.to_list(), k=1, allow=UNSOLD)
     is_own = [group_of(each) == int(user[1:]) % GROUPS for user, each in zip(users, lists["item"], strict=True)]
     assert np.mean(is_own) > 0.75  # chance is a twelfth, and a fifth of the baskets are from any aisle
-    shop, codes = model._bundle.customer_ranker.shop, model._bundle.vocabulary.encode
+    shop, codes = model._bundle.store.customers, model._bundle.vocabulary.encode
     assert (shop.categories[codes(pl.Series(UNSOLD)), 0] == shop.categories[codes(pl.Series(SOLD[::SIZE])), 0]).all()
 
 

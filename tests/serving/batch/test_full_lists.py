@@ -66,7 +66,7 @@ def test_each_list_is_full_distinct_and_within_its_filters(bundle, queries, k, a
     eligible = Eligible.among(bundle.vocabulary, allow and pl.Series(allow), pl.Series(deny, dtype=pl.String))
     ranker = Pipeline(bundle, eligible, "ann" if probes else "exact")
     if probes and bundle.ivf:
-        ranker.first_stage.retriever.approximation = Approximation(probes)
+        ranker.indexes.vectors().retriever.approximation = Approximation(probes)
     frame = pl.DataFrame(queries, dict.fromkeys(["items", "seen"], pl.List(pl.String)), orient="row")
     lists = per_user(ranker, frame.with_row_index("query"), k, keep_seen, recent=3)
     for number, (items, seen) in enumerate(queries):
@@ -88,7 +88,7 @@ def large():
 def test_the_owner_of_the_best_items_gets_the_next_best_though_the_model_reads_only_the_latest(large, owned, probes):
     ranked = distrec.Recommender(large).recommend([[0, 1]], owned + 20)["item"].to_list()
     ranker = Pipeline(large, index="ann")
-    ranker.first_stage.retriever.approximation = probes and Approximation(probes)
+    ranker.indexes.vectors().retriever.approximation = probes and Approximation(probes)
     history = pl.DataFrame({"query": ["u"], "items": [[*ranked[:owned], 0, 1]], "seen": [[]]})
     found = per_user(ranker, history, 20, keep_seen=False, recent=2)["item"].to_list()
     assert len(set(found) - {*ranked[:owned], 0, 1}) == 20

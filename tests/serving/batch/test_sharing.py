@@ -29,15 +29,15 @@ def test_an_actor_copies_no_vectors_from_a_disk_or_from_the_driver(ray_address, 
     Bundle("atem", model, Vocabulary(pl.Series(np.arange(ITEMS)), counts)).indexed().save(
         Artifact(folder, "model", ""), {}
     )
-    most = Eligible(np.arange(100, ITEMS))
+    every = Eligible(np.arange(ITEMS))
     sources = bundle_manifest(folder), Bundle.load(bundle_manifest(folder))
-    jobs = [ScoringJob(source, ItemRules(most), ScoreSettings(), "query", [], None) for source in sources]
+    jobs = [ScoringJob(source, ItemRules(every), ScoreSettings(), "query", [], None) for source in sources]
 
     def start(jobs, gpus):
         def holders(part):
             """The file behind each table, and how many kilobytes of that mapping this process has copied."""
-            ranker = Scorer(jobs[part], gpus)._ranker.ranker.first_stage
-            tables = [ranker.retriever.index._ivf.vectors, *(table.numpy() for table in ranker.model.tables.values())]
+            ranker = Scorer(jobs[part], gpus)._ranker.pipeline.indexes.vectors()
+            tables = [ranker.retriever.index.vectors, *(table.numpy() for table in ranker.model.tables.values())]
             with open("/proc/self/smaps") as file:  # noqa: PTH123
                 lines = [line.split() for line in file]
             heads = [line for line in lines if "-" in line[0]]

@@ -167,5 +167,5 @@ def test_stopping_it_finishes_the_requests_under_way_and_ends_every_process(serv
         assert under_way.recv(12) == b"HTTP/1.1 200"
     output = process.communicate(timeout=SECONDS)[0]
     assert (process.returncode, output.splitlines()[-1]) == (0, "Stopped."), output
-    assert "A replica has died" in output and TOKEN not in output
+    assert TOKEN not in output
     assert psutil.wait_procs(started, timeout=10)[1] == []

@@ -11,8 +11,8 @@ import distrec
 GROUPS, SIZE, UNSOLD, USERS, WEEKS = 32, 10, 2, 192, 10
 _GROUPS_A_DEPARTMENT = 4  # nobody leaves theirs, which keeps the stored item-item matrices small
 STAGES = {
-    "baskets": ["second_stage", "customer_ranker", "cart_stage", "new_item_stage"],
-    "histories": ["second_stage", "customer_ranker", "new_item_stage"],
+    "baskets": ["anonymous", "customer", "cart", "new items"],
+    "histories": ["anonymous", "customer", "new items"],
 }
 
 

@@ -12,7 +12,7 @@ import polars as pl
 from distrec.runtime.artifacts import FORMAT_VERSION, sealed
 from tests.planted import basket_log
 from tests.recommend.customers.shop import shop_log
-from tests.recommend.second_stage.test_lists import NARROW, grouped_log
+from tests.recommend.test_context_lists import NARROW, grouped_log
 
 ARCHIVE = Path(__file__).with_name(f"format-{FORMAT_VERSION}.tar.gz")
 SMALL = "--epochs 3 -k 5 --per item --set model.dim=8 --set evaluate.baselines=popular"
@@ -24,7 +24,7 @@ COMMANDS = [
     f"run grouped-baskets.parquet --out reordered-baskets {TWO_STAGES}",
     f"run grouped-histories.parquet --out reordered-histories {TWO_STAGES} --set model.hidden=4",
     "run shop.parquet --items items.parquet --out customers --epochs 2 -k 5 --list next --set model.dim=8 "
-    "--set customers.dim=8 --set data.validation_share=0.08 --set evaluate.baselines=popular",
+    "--set data.validation_share=0.08 --set evaluate.baselines=popular",
 ]
 
 

@@ -17,7 +17,7 @@ from tests.workflows.stored.answers import STAGES, answers, catalog, logs, with_
 from tests.workflows.stored.make_jobs import without_traces
 
 PARTS = "prepared", "catalog", "evaluated", "final", "answers-evaluated.parquet", "answers-final.parquet"
-SMALL = {"model.dim": 4, "customers.dim": 4, "data.ranker_share": 0.1, "data.validation_share": 0.1}
+SMALL = {"model.dim": 4, "data.ranker_share": 0.1, "data.validation_share": 0.1}
 SETTINGS = {"baskets": SMALL, "histories": SMALL | {"model.hidden": 4, "data.predicted_events": "buy"}}
 
 
@@ -26,7 +26,7 @@ def train_and_ask(folder):
         run = folder / name
         distrec.fit(log, items=catalog(), epochs=2, settings=SETTINGS[name], out=run, verbose=True)
         for phase, each in {"final": run, "evaluated": with_evaluated_model_as_final(run)}.items():
-            assert set(json.loads((run / phase / "manifest.json").read_text())["features"]) == set(STAGES[name])
+            assert set(json.loads((run / phase / "manifest.json").read_text())["rankers"]) == set(STAGES[name])
             frames = [frame.with_columns(question=pl.lit(question)) for question, frame in answers(each).items()]
             pl.concat(frames, how="diagonal_relaxed").write_parquet(run / f"answers-{phase}.parquet")
 

@@ -37,7 +37,7 @@ def test_a_model_gives_the_lists_that_it_gave_then(stored, name, quick_cli, tmp_
     now = distrec.load(stored / name).recommend([[query] for query in queries], k=5, list=kind)
     is_reordered = name.startswith("reordered")
     assert len(now) == (320 if is_reordered else 96) * 5
-    assert not is_reordered or (stored / name / "final/second-stage.safetensors").exists()
+    assert not is_reordered or "anonymous" in distrec.load(stored / name)._bundle.rankers
     assert_frame_equal(now.with_columns(query=queries.gather(now["query"])), then, check_dtypes=False, abs_tol=1e-3)
 
 
@@ -46,7 +46,7 @@ def test_customers_get_the_lists_that_they_got_then(stored):
     then, model = pl.read_parquet(stored / "customers/lists/*.parquet"), distrec.load(stored / "customers")
     users = then["query"].unique(maintain_order=True)
     now = model.recommend(users=users, k=5, list="next")
-    assert model._bundle.customer_ranker and model._bundle.item_encoder and len(now) == 240 * 5
+    assert "customer" in model._bundle.rankers and model._bundle.item_encoder and len(now) == 240 * 5
     assert_frame_equal(now.with_columns(query=users.gather(now["query"])), then, check_dtypes=False, abs_tol=1e-3)
 
 

@@ -40,7 +40,7 @@ def test_a_killed_run_goes_on_from_its_checkpoint(stored, unit, quick_cli, ray_a
     (position,) = (each for each in positions if each["partway"])
     said = quick_cli("run", log, "--out", run, *OPTIONS[unit], "--address", ray_address).stdout
     assert "Already prepared" in said
-    assert said.count("Training ") == said.count("Going on from the last checkpoint") == 1
+    assert said.count("\nTraining ") == said.count("Going on from the last checkpoint") == 1
     first, second, *_ = json.loads((run / "final/manifest.json").read_text())["history"]
     assert [first] == position["history"]
 

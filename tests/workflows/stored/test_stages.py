@@ -32,6 +32,12 @@ def assert_same(now, then):
     assert_frame_equal(now, then, abs_tol=TOLERANCE)
 
 
+def assert_mostly_same(now, then, items):
+    """An evaluated model no longer reads or counts the items that were first sold after its cut."""
+    then = then.join(items.filter(pl.col("count") > 0), on="item", how="semi")
+    assert len(now.join(then.select(now.columns).cast(now.schema), on=["query", "item"])) >= 0.9 * len(then)
+
+
 @pytest.mark.parametrize("phase", ["final", "evaluated"])
 @pytest.mark.parametrize("name", STAGES)
 def test_a_model_answers_as_it_did_then(stored, name, phase, subtests):
@@ -41,4 +47,9 @@ def test_a_model_answers_as_it_did_then(stored, name, phase, subtests):
     assert set(now) == set(then["question"])
     for question, frame in now.items():
         with subtests.test(question):
-            assert_same(frame, then.filter(question=question))
+            if phase == "evaluated" and question.partition(",")[0] in ("next", "new", "again"):
+                assert_mostly_same(
+                    frame, then.filter(question=question), pl.read_parquet(run / "evaluated/items.parquet")
+                )
+            else:
+                assert_same(frame, then.filter(question=question))

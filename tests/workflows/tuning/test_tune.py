@@ -81,7 +81,7 @@ def test_a_finished_search_is_left_as_it_is_and_another_is_refused(search, quick
     [
         (["--model=ease"], "needs no search"),
         (["--set=data.validation_share=0"], "too few to choose by"),
-        (["--model=atem", "--set=tune.space.customers.dim=[8,16]"], "makes none of this run's lists"),
+        (["--model=atem", "--set=tune.space.customers.cuts=[2,4]"], "makes none of this run's lists"),
     ],
 )
 def test_a_search_that_could_show_nothing_is_refused(flags, message, quick_cli, planted_csv, tmp_path):
@@ -93,13 +93,12 @@ def test_a_users_own_best_toml_is_not_replaced(quick_cli, planted_csv, tmp_path)
     assert "not a search's own" in quick_cli("tune", planted_csv, "--out", tmp_path, "--overwrite", status=2).stderr
 
 
-@pytest.mark.parametrize(("task", "settings"), [("next", {"customers.dim": 8}), ("cart", {"model.dim": 8})])
+@pytest.mark.parametrize(("task", "settings"), [("next", {"customers.weight_decay": 0.5}), ("cart", {"model.dim": 8})])
 def test_no_test_row_reaches_a_trials_figure(task, settings, tmp_path):
     log, values = basket_log(1500), []
-    is_late = pl.col("time") > log["time"].quantile(0.96)
-    for number, each in enumerate(
-        [log, log.with_columns(pl.when(is_late).then(pl.col("user").reverse()).otherwise("user"))]
-    ):
+    is_late, another = pl.col("time") > log["time"].quantile(0.96), pl.col("user").reverse()
+    other = log.with_columns(pl.when(is_late).then(another).otherwise("user").alias("user"))
+    for number, each in enumerate([log, other.with_columns(pl.col("user").first().over("basket"))]):
         config = Config.read(overrides={"train.epochs": 1, "evaluate.k": 3, "customers.cuts": 2})
         with open_run(tmp_path / str(number), config, Console.for_library(False)) as run:
             job = TrialJob(config, Plan(run, prepare(run, each)).job(None, {}), list(settings), task, run.folder)

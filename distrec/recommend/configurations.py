@@ -1,0 +1,54 @@
+"""Every kind of list, as data for the one pipeline."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from distrec.data.query import LIST_KINDS
+from distrec.data.schema import HISTORIES
+from distrec.models.base import Model
+from distrec.retrieval.sources import MODEL
+
+# Kinds of query. The first three also name rankers, as CUSTOMER does the one for `next`, `new` and `again`.
+ANONYMOUS, CART, NEW_ITEMS, CUSTOMER = "anonymous", "cart", "new items", "customer"
+SIMILARITY = "similarity"
+FROM_MODEL = 100  # candidates, where something reorders them
+
+
+@dataclass(frozen=True)
+class Configuration:
+    sources: Mapping[str, int]  # in order, each with the number of candidates that it adds
+    prior: str = MODEL  # their first score: the model's, their SIMILARITY, or a feature
+    ranker: str | None = None  # corrects the prior
+    reads_history: bool = False  # so that it needs no context
+    history_as_context: bool = False
+    fewest: int = 0  # candidates, or k if that is more. Bestsellers make up for a lack.
+    hedged: bool = False  # against the next period's promotions
+    lift: float = 0.0  # how far a common item loses by its frequency
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        return cls(**{**record, "sources": dict(record["sources"])})
+
+    def to_json(self) -> dict[str, Any]:
+        """With the sources as pairs, whose order no reader of JSON may change."""
+        return asdict(self) | {"sources": [list(each) for each in self.sources.items()]}
+
+
+MODEL_ALONE, POPULAR = Configuration({MODEL: FROM_MODEL}), Configuration({})
+
+
+def configurations(model: Model, trained: Mapping[str, Configuration], has_content: bool) -> dict[str, Configuration]:
+    """For each kind of query. Where training chose none, the anonymous one serves."""
+    anonymous = trained.get(ANONYMOUS) or replace(trained.get(NEW_ITEMS, MODEL_ALONE), ranker=None)
+    learned = anonymous if anonymous.sources else MODEL_ALONE  # popularity was judged only for anonymous queries
+    own = replace(learned, reads_history=model.needs_users, history_as_context=not model.needs_users)
+    return {
+        ANONYMOUS: anonymous,
+        CART: own if model.needs_users or model.reads == HISTORIES else anonymous,
+        **dict.fromkeys(map(str, LIST_KINDS), own),
+        "together": replace(learned, lift=0.7),
+        "similar": Configuration(
+            {"similar vectors": FROM_MODEL} | ({"content neighbours": 50} if has_content else {}), SIMILARITY
+        ),
+    } | dict(trained)

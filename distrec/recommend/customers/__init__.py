@@ -1,1 +1,0 @@
-"""Lists for known customers: counted and learned candidates, and each one's chance of being bought."""
