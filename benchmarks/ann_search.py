@@ -25,7 +25,7 @@ from distrec.data.prepared import Prepared
 from distrec.data.schema import TRAIN
 from distrec.data.shards import read_all
 from distrec.recommend.bundle import Bundle, bundle_manifest
-from distrec.retrieval.ivf_index import IvfIndex
+from distrec.retrieval.faiss_index import CpuIndex
 from distrec.retrieval.ivf_lists import IvfLists
 from distrec.retrieval.retriever import Approximation
 from distrec.runtime.location import Location
@@ -92,7 +92,7 @@ def _in_pairs(vectors: np.ndarray) -> np.ndarray:
 
 
 def ours(items: Items) -> dict[str, Search]:
-    index = IvfIndex(items.ivf)
+    index = CpuIndex(items.ivf)
     return {"": lambda vectors, probes: index.search(torch.from_numpy(vectors), DEPTH, probes)[1].numpy()}
 
 
@@ -137,7 +137,6 @@ def _search(index: faiss.Index, set_effort: Callable[[int], None], vectors: np.n
 INDEXES: dict[str, Callable[[Items], dict[str, Search]]] = {
     "distrec": ours,
     "ivf-our-lists": lambda items: flat(items.ours),
-    "fast-scan-our-lists": lambda items: fast_scan(items.ours),
     "ivf-l2": lambda items: flat(items.l2),
     "fast-scan-l2": lambda items: fast_scan(items.l2),
     "ivf-ip": lambda items: flat(items.ip),
@@ -188,8 +187,7 @@ def main() -> None:
     threadpool_limits(1)
     bundle = Bundle.load(bundle_manifest(arguments.run / FINAL))
     items, carts = Items(bundle.ivf), carts_of(arguments.run, bundle, arguments.vectors)
-    vectors, every_item = np.concatenate(carts), IvfIndex(items.ivf)
-    every_item.search(torch.from_numpy(vectors[:1]), DEPTH)  # loads the kernel
+    vectors, every_item = np.concatenate(carts), CpuIndex(items.ivf)
     began = time.process_time()
     exact = every_item.search(torch.from_numpy(vectors), DEPTH)[1].numpy()
     seconds, sample = time.process_time() - began, slice(None, None, max(len(vectors) // TUNING_VECTORS, 1))

@@ -20,6 +20,13 @@ def start(*arguments: object, checkout: Path = HERE) -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, cwd=checkout, env=os.environ | {"PYTHONPATH": str(checkout)}, stdout=sys.stderr)
 
 
+def checkout_of(commit: str, out: Path) -> Path:
+    (folder := out / "checkout").mkdir(parents=True)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=HERE)
+    subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+    return folder
+
+
 def timed(*arguments: object, checkout: Path = HERE) -> float:
     began = time.monotonic()
     if status := start(*arguments, checkout=checkout).wait():

@@ -49,7 +49,7 @@ def main() -> None:
     members = rng.permuted(np.tile(np.arange(GROUP_SIZE), (count, 1)), axis=1)[:, :SEEN]
     seen = Ragged.from_lengths((rng.integers(groups, size=(count, 1)) + groups * members).ravel(), np.full(count, SEEN))
 
-    ranker = VectorSearch(model, Subset(np.arange(items), items), "exact")
+    search = VectorSearch(model, Subset(np.arange(items), items), "exact")
     als = AlternatingLeastSquares(arguments.dim, num_threads=threads)
     als.item_factors, als.user_factors = model.item_vectors().numpy(), model.queries(seen).vectors[:, 0].numpy()
     liked = csr_matrix((np.ones(len(seen.values), np.float32), seen.values, seen.offsets), shape=(count, items))
@@ -62,7 +62,7 @@ def main() -> None:
         flat.search(als.user_factors, K)
 
     rivals = {
-        "distrec": lambda: lists.update(distrec=ranker.top_k(QueryBatch.of(seen), K).items),
+        "distrec": lambda: lists.update(distrec=search.search(search.queries(seen), K, QueryBatch.of(seen)).items),
         "implicit": lambda: lists.update(implicit=als.recommend(np.arange(count), liked, N=K)[0]),
     } | {name: lambda block=block: bare_search(block) for name, block in FAISS_BLOCKS.items()}
     seconds = median_seconds(rivals, 2, time.process_time if threads == 1 else time.perf_counter)

@@ -24,6 +24,7 @@ from benchmarks.rivals.textbook import BATCH, TextbookMdn, trainer
 from benchmarks.stepping import Stepper
 from benchmarks.synthetic import SHOP_BASKET, SHOP_EVENTS_AN_ITEM, planted_shop
 from benchmarks.timing import median_seconds
+from distrec.data.query import QueryBatch
 from distrec.data.ragged import Ragged
 from distrec.data.shards import Sequences, Windows
 from distrec.evaluation.cases import Cases
@@ -90,18 +91,18 @@ def exact_search(device: torch.device, items: int) -> Iterator[Figure]:
     model, rng = Atem.untrained(Atem.Settings(item_bias=False), np.ones(items, np.int64), 0), np.random.default_rng(0)
     vectors, eligible = model.item_vectors().normal_(), Subset((rng.random(items) < 0.9).nonzero()[0], items)
     seen = Ragged.from_lengths(rng.integers(items, size=QUERIES * SEEN), np.full(QUERIES, SEEN))
-    ranker, flat = VectorSearch(model, eligible, "exact", [device]), faiss.IndexFlatIP(vectors.shape[1])
+    search, flat = VectorSearch(model, eligible, "exact", [device]), faiss.IndexFlatIP(vectors.shape[1])
     flat.add(vectors[eligible.codes])
     flat = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, flat) if device.type == "cuda" else flat
-    queries = ranker.queries(seen)
+    queries, batch = search.queries(seen), QueryBatch.of(seen)
     asked = queries.vectors[:, 0].contiguous()
     rivals = {
-        "distrec": (partial(ranker.search, queries, K, seen), QUERIES),
+        "distrec": (partial(search.search, queries, K, batch), QUERIES),
         "FAISS": (partial(flat.search, asked, K), QUERIES),
     }
     ours, theirs = rates_of("queries", device, rivals)
     yield Figure("exact search with filters, over bare FAISS", ours / theirs, 1)
-    found, bare = ranker.search(queries, K, seen).items, eligible.codes[flat.search(asked, K)[1].cpu().numpy()]
+    found, bare = search.search(queries, K, batch).items, eligible.codes[flat.search(asked, K)[1].cpu().numpy()]
     yield Figure("share of FAISS's items that it finds", (found[:, None] == bare[..., None]).any(2).mean(), 0.995)
 
 

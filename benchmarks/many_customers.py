@@ -1,26 +1,41 @@
-"""Time and memory of `train` and of a list for every customer, as a shop grows.
+"""Time, memory and recall of `train` and of a list for every customer, in a shop with planted tastes.
 
-python -m benchmarks.many_customers --out FOLDER
+python -m benchmarks.many_customers --out FOLDER [--against COMMIT]
+
+The log's last 2% is held out, and the truth is each known customer's first basket there.
 """
 
 import argparse
 from pathlib import Path
 
+import polars as pl
+
+from benchmarks.commands import HERE, checkout_of
 from benchmarks.scale import measured
 from benchmarks.synthetic import planted_shop
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, required=True, help="a new folder")
-    parser.add_argument("--customers", type=int, nargs="+", default=[50_000, 500_000], help="with twice as many items")
+    parser.add_argument("--out", type=lambda text: Path(text).resolve(), required=True, help="a new folder")
+    parser.add_argument("--customers", type=int, default=500_000, help="with twice as many items")
+    parser.add_argument("--against", help="an earlier commit, which does the same work afterwards")
     arguments = parser.parse_args()
-    for customers in arguments.customers:
-        (folder := arguments.out / f"{customers}").mkdir(parents=True)
-        planted_shop(2 * customers).write_parquet(folder / "log.parquet")
-        print(f"{customers:,} customers: | Command | Time | CPU time | Peak memory |", flush=True)
-        print(measured("train", folder / "log.parquet", "--out", folder / "run"), flush=True)
-        print(measured("score", folder / "run", "--out", folder / "lists"), flush=True)
+    (out := arguments.out).mkdir(parents=True)
+    rows = planted_shop(2 * arguments.customers)
+    is_late = pl.col("time") > rows["time"].quantile(0.98)
+    rows.filter(~is_late).write_parquet(log := out / "log.parquet")
+    truth = rows.filter(is_late).join(rows.filter(~is_late), on="user", how="semi")
+    truth = truth.filter(pl.col("basket") == pl.col("basket").min().over("user")).select("item", query="user")
+    del rows
+    earlier = {arguments.against: checkout_of(arguments.against, out)} if arguments.against else {}
+    for name, checkout in ({"now": HERE} | earlier).items():
+        run, lists = out / f"run-{name}", out / f"lists-{name}"
+        print(f"{name}: | Command | Time | CPU time | Peak memory |", flush=True)
+        print(measured("train", log, "--out", run, checkout=checkout), flush=True)
+        print(measured("score", run, "--list", "next", "--out", lists, checkout=checkout), flush=True)
+        found = truth.join(pl.read_parquet(lists / "*.parquet").cast(dict(truth.schema)), on=["query", "item"])
+        print(f"recall@20 of the next basket: {len(found) / len(truth):.4f}", flush=True)
 
 
 if __name__ == "__main__":

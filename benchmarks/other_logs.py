@@ -32,7 +32,9 @@ def measure(log: str, experiment: Experiment, seeds: range = SEEDS) -> None:
         difference = with_interval(scores.of("mean", metric, minus=best), "+")
         rows.append([metric, scores.of("mean", metric).value, best, scores.of(best, metric).value, difference])
     print_table(log, ["Metric", "Default", "Best baseline", "Its figure", "Difference"], rows)
-    print(f"\n{ours['seed-0'].describe_log()} {ours['seed-0'].manifest['second_stage']['sentence']}", flush=True)
+    print(
+        f"\n{ours['seed-0'].describe_log()} {ours['seed-0'].manifest['decisions']['anonymous']['sentence']}", flush=True
+    )
 
 
 def main() -> None:

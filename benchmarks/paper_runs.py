@@ -15,7 +15,7 @@ import distrec
 from distrec.data.prepared import Prepared
 from distrec.evaluation.bootstrap import Bootstrap, Estimate
 from distrec.evaluation.evaluator import ANONYMOUS, EvaluationJob, Evaluator, ModelSpec
-from distrec.evaluation.measures import CONTEXT_LENGTH, Figure, Outcome, gather
+from distrec.evaluation.measures import CONTEXT_LENGTH, Figure, Outcome
 from distrec.evaluation.settings import EvaluateSettings
 from distrec.recommend.bundle import bundle_manifest
 from distrec.runtime.artifacts import Manifest
@@ -73,13 +73,8 @@ class Fit:
             job = EvaluationJob(
                 self.prepared, {ANONYMOUS: {"": ModelSpec(manifest)}}, EvaluateSettings(k=10), keep_seen
             )
-            test_set, draft = job.test_set, kept.with_suffix(".partial")
-            outcomes = gather(
-                (sums for _, sums in map(Evaluator(job), range(test_set.blocks))),
-                test_set.clusters,
-                job.catalogs(ANONYMOUS),
-            )
-            draft.write_bytes(pickle.dumps(outcomes[""]))
+            blocks, draft = map(Evaluator(job), range(len(job.blocks))), kept.with_suffix(".partial")
+            draft.write_bytes(pickle.dumps(job.outcomes(blocks)[ANONYMOUS][""]))
             draft.replace(kept)
         return pickle.loads(kept.read_bytes())
 

@@ -4,6 +4,7 @@ python -m benchmarks.scale --out FOLDER    # needs 24 GiB of memory, 30 GB of di
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -13,16 +14,22 @@ from pathlib import Path
 import polars as pl
 import psutil
 
+from benchmarks.commands import HERE
 from benchmarks.synthetic import GROUP_SIZE, write_planted_log
 
 EVENTS_AN_ITEM, QUERIES, CONTEXT, K = 10, 10_000, 3, 10
 TRAINING = ["--epochs", "1", "--workers", "1", "--set", "model.dim=64"]
 
 
-def measured(*arguments: str | Path) -> str:
+def measured(*arguments: str | Path, checkout: Path = HERE) -> str:
     """Runs a command. Its memory is the proportional set size of all its processes, mapped files included."""
     began, cpu, peak = time.monotonic(), {}, 0
-    command = psutil.Popen([sys.executable, "-m", "distrec", *map(str, arguments)], stdout=sys.stderr)
+    command = psutil.Popen(
+        [sys.executable, "-m", "distrec", *map(str, arguments)],
+        stdout=sys.stderr,
+        cwd=checkout,
+        env=os.environ | {"PYTHONPATH": str(checkout)},
+    )
     while command.poll() is None:
         memory = 0
         for process in [command, *command.children(recursive=True)]:
@@ -53,7 +60,9 @@ def main() -> None:
     parser.add_argument("--items", type=int, nargs="+", default=[1_000_000, 10_000_000])
     arguments = parser.parse_args()
     for items in arguments.items:
-        log, run, queries, lists = (arguments.out / f"{items}" / name for name in ("log", "run", "q.parquet", "lists"))
+        log, run, queries, lists = (
+            arguments.out.resolve() / f"{items}" / name for name in ("log", "run", "q.parquet", "lists")
+        )
         files = sorted(log.glob("*.parquet")) or write_planted_log(log, "basket", EVENTS_AN_ITEM * items, items)
         groups = write_queries(files[len(files) // 2], queries)
         print(f"{items:,} items: | Command | Time | CPU time | Peak memory |", flush=True)
