@@ -27,7 +27,6 @@ class Checkpoint:
     best: Tensors = field(default_factory=dict)  # a train step's snapshot at that epoch
     latest: Tensors = field(default_factory=dict)  # the newest snapshot, which may be `best` itself
     partway: Partway | None = None
-    is_warm: bool = False  # it began from another model, and so has a shorter schedule
 
     def epochs(self, phase: str) -> int:
         return sum(record["phase"] == phase for record in self.history)

@@ -19,7 +19,7 @@ def write_checkpoint(state: Checkpoint, folder: Path) -> None:
         with Location.parse(folder / name).written_on_disk() as path:
             save_file(snapshot, path)
     position = {"format_version": FORMAT_VERSION, "best_epoch": state.best_epoch, "history": state.history}
-    position |= {"partway": state.partway and asdict(state.partway), "is_warm": state.is_warm}
+    position["partway"] = state.partway and asdict(state.partway)
     (folder / _POSITION).write_text(json.dumps(position))
 
 
@@ -27,5 +27,5 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     position = json.loads((folder / _POSITION).read_text())
     latest = load_file(folder / _LATEST)
     best = load_file(folder / _BEST) if (folder / _BEST).exists() else latest
-    partway, is_warm = position["partway"] and Partway(**position["partway"]), position.get("is_warm", False)
-    return Checkpoint(position["history"], position["best_epoch"], best, latest, partway, is_warm)
+    partway = position["partway"] and Partway(**position["partway"])
+    return Checkpoint(position["history"], position["best_epoch"], best, latest, partway)

@@ -3,7 +3,7 @@
 It starts cold on what came before the first cutoff, and is continued up to each later one as a warm start is.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from distrec.models.mdn.cbow import Cbow, CbowSettings
 from distrec.recommend.bundle import Bundle
 from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.training.carry_over import CarryOver, share_of_new_events
-from distrec.training.data import ItemSet, TrainingData
+from distrec.training.data import TrainingData
 from distrec.training.log_as_of import LogAsOf, log_as_of
 from distrec.training.retriever_task import RetrieverTask
 from distrec.training.saving import bundle_of
@@ -53,19 +53,6 @@ class EarlierRetrievers:
         early = [cut for cut in cutoffs if log.timeline and log.timeline.precedes_validation(cut)]
         self._cutoffs = early[:: max(-(-len(early) // _MOST_RETRIEVERS), 1)]
 
-    def continued_by(self, task: RetrieverTask) -> RetrieverTask:
-        """The task goes on from the last of them, unless it has a start or a length of its own, or stops early.
-
-        With no clock they may have seen held-out baskets.
-        """
-        timeline, is_free = self._log.timeline, not (task.data.carried or task.settings.epochs)
-        if not (is_free and timeline and timeline.has_clock and task.hyperparameters.fixed_schedule):
-            return task
-        if (begun := self._stages.whole()).latest and not begun.is_warm:  # a schedule is kept to its end
-            return task
-        self.trained(task.hyperparameters.epochs)
-        return replace(task, data=replace(task.data, carried=self._carried(task.data.items)))
-
     def trained(self, epochs: int) -> dict[int, Callable[[], Bundle]]:
         """By cutoff. The first takes so many `epochs`. Each waits in its checkpoint until it is called for."""
         while self._cutoffs:
@@ -91,23 +78,19 @@ class EarlierRetrievers:
             vectors = self._bundle(_Trained(cbow, of_vectors, counts)).vectors().normalised().matrix
             items = replace(items, vectors=torch.from_numpy(vectors))
         by_phase = dict.fromkeys((EVALUATED, FINAL), items)
-        carried = self._carried({EVALUATED: replace(items, counts=counts)})
+        carried = self._carried(counts)
         data = replace(data, items=by_phase, carried=carried, content=self._task.data.content)
         settings = replace(self._task.settings, epochs=max(round(epochs * (carried.renewal if carried else 1)), 1))
         self._stages.train(task := replace(self._task, settings=settings, data=data, trains_final=False), stage)
         return _Trained(task, stage, counts)
 
-    def _carried(self, items: Mapping[str, ItemSet]) -> CarryOver | None:
+    def _carried(self, counts: Ints) -> CarryOver | None:
         if not self._found:
             return None
-        task, stage, counts = [*self._found.values()][-1]
-        known = np.where(counts > 0, np.arange(len(counts)), -1)
-        rows = {
-            phase: np.pad(known, (0, len(each.counts) - len(known)), constant_values=-1)
-            for phase, each in items.items()
-        }
-        new_share = share_of_new_events(items[EVALUATED].counts, counts, known)
-        return CarryOver(self._stages.whole(stage).best, task.hyperparameters.optimizer, rows, new_share)
+        task, stage, earlier = [*self._found.values()][-1]
+        rows = np.where(earlier > 0, np.arange(len(earlier)), -1)
+        snapshot, new_share = self._stages.whole(stage).best, share_of_new_events(counts, earlier, rows)
+        return CarryOver(snapshot, task.hyperparameters.optimizer, {EVALUATED: rows}, new_share)
 
     def _bundle(self, trained: _Trained) -> Bundle:
         vocabulary = Vocabulary(self._vocabulary.ids, trained.counts)

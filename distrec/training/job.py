@@ -123,11 +123,9 @@ class ModelJob(Job):
         task = RetrieverTask(
             self.model_class, self.model_settings, self.settings, data, execution, report, FINAL in self.artifacts
         )
-        cutoffs = self._cutoffs()
-        earlier = EarlierRetrievers(self.name, self.prepared, cutoffs, task, vocabularies[EVALUATED], self.cbow, stages)
-        task = earlier.continued_by(task)
-        state = stages.train(task)
+        state, cutoffs = stages.train(task), self._cutoffs()
         state = stages.whole() if task.shards_tables else state
+        earlier = EarlierRetrievers(self.name, self.prepared, cutoffs, task, vocabularies[EVALUATED], self.cbow, stages)
         # They start cold, and would learn little in a warm start's few epochs.
         retrievers = earlier.trained(round(state.best_epoch / (data.carried.renewal if data.carried else 1)))
         if self.stops_after_retriever:

@@ -112,7 +112,7 @@ class RetrieverTask(TrainTask):
         return math.ceil(self.settings.patience * max(1, _FEWEST_STEPS_AN_EPOCH / steps)) if stops_early else 0
 
     def begin(self, name: str, state: Checkpoint) -> Phase:
-        hyperparameters, data, state.is_warm = self.hyperparameters, self.data, bool(self.data.carried)
+        hyperparameters, data = self.hyperparameters, self.data
         begins_final = name == FINAL and not state.has_begun(FINAL)
         if begins_final:
             state.latest = {} if hyperparameters.fixed_schedule else state.best

@@ -18,8 +18,7 @@ from distrec.runtime.artifacts import Artifact
 from distrec.runtime.console import Console
 from distrec.runtime.threads import torch_threads
 from distrec.training.checkpoint_store import CheckpointStore
-from distrec.training.cutoffs import EarlierRetrievers
-from distrec.training.progress import Progress, Status
+from distrec.training.progress import Status
 from distrec.training.ranker_task import RankerTask
 from distrec.training.runner import Execution
 from distrec.workflows.config import Config
@@ -88,22 +87,6 @@ def test_a_job_that_is_stopped_after_every_stage_does_each_once_and_ends_as_an_u
     assert len(ended) > 15
     torch.testing.assert_close(weights, alone[0], rtol=0, atol=0)
     assert_frame_equal(lists, alone[2])
-
-
-def test_a_retriever_that_began_cold_keeps_its_schedule(job, monkeypatch):
-    checkpoints, epochs = CheckpointStore(job.prepared.manifest.folder.parent / "cold", job.fingerprint), []
-
-    def first_epochs_end(event):
-        if isinstance(event, Progress) and event.validation is not None:
-            epochs.append((event.epoch, event.epochs))
-            raise InterruptedError
-
-    for _ in range(2):
-        with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-            if not epochs:
-                patch.setattr(EarlierRetrievers, "continued_by", lambda _, task: task)
-            job.train(checkpoints, Execution.on(CPU), first_epochs_end)
-    assert epochs == [(1, epochs[0][1]), (2, epochs[0][1])]
 
 
 def test_popularity_for_anonymous_queries_leaves_the_other_lists_to_the_model():
