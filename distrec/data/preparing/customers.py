@@ -56,6 +56,7 @@ class CustomerPlan:
     span: tuple[int, int] | None  # the times that are learned from
     outliers: Sequence[Any]
     types: EventTypes | None
+    maybe_guests: Any  # a user whose history may be many people's, and so is kept from every list
 
     def read(self, partition: Partition) -> pl.DataFrame:
         rows = partition.read()
@@ -106,6 +107,8 @@ def _write(plan: CustomerPlan, has_clock: bool, share: Sequence[tuple[int, Parti
     numbering.number(ids)
     for index, partition in share:
         rows = plan.read(partition)
+        if plan.maybe_guests is not None and (rows := rows.filter(pl.col(USER) != plan.maybe_guests)).is_empty():
+            continue
         write_query_file(queries_by(USER, rows), plan.draft, USERS_PREFIX, index)
         if plan.cuts:
             shard, name = _shard(plan, has_clock, rows, numbering, len(ids)), f"{PURCHASES_PREFIX}{index:05}.arrow"

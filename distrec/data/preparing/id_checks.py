@@ -70,7 +70,7 @@ class IdChecks:
     settings: LogSettings
     repairs: IdRepairs = field(default_factory=IdRepairs)
     notes: dict[str, None] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    maybe_guests: Any = None  # a user who is busier by far than any other
     most_rows: int = 0  # of any one user
 
     def check_users(self, parts: Sequence[Partition], executor: Executor) -> None:
@@ -87,12 +87,19 @@ class IdChecks:
         others, fillers = notable.filter(~is_plain & ~is_filler), notable.filter(is_filler).rows()
         guests = {user for user, rows, text in fillers if _stands_out(text, rows, others, sum(counts))}
         self._leave_out(USER, sorted(guests | set(notable[USER].filter(is_plain))))
-        self.warnings = []
-        if len(others) >= _FEWEST and others[COUNT][0] > max(5 * others[COUNT][1], _FEWEST):
-            self.warnings.append(
-                f"Warning: the user {shortened(others['text'][0])!r} has {others[COUNT][0]:,} rows, and no other has "
-                f"over {others[COUNT][1]:,}. If that id stands for guests, name it in log.missing."
-            )
+        self.maybe_guests = None
+        stands_out = len(others) >= _FEWEST and others[COUNT][0] > max(5 * others[COUNT][1], _FEWEST)
+        if stands_out and others["text"][0].strip() not in self.settings.real_values:
+            self.maybe_guests = others[USER][0]
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.maybe_guests is None:
+            return []
+        return [
+            f"Warning: the user {shortened(str(self.maybe_guests))!r} has over five times the rows of any other, and "
+            "may stand for guests, so it gets no list of its own. If it is one customer, name it in log.real_ids."
+        ]
 
     def check_items(self, ids: pl.Series) -> None:
         if ids.dtype != pl.String or self._respell(ITEM, ids):

@@ -90,7 +90,16 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
     items.full.write(draft.file(ALL_ITEMS))
     replayed, span = cuts if settings.protocol == "time" else None, window.span if window else None
     plan = CustomerPlan(
-        key, unit, draft, replayed, events.cut_by_time, events.positions_in_baskets, span, outliers, types
+        key,
+        unit,
+        draft,
+        replayed,
+        events.cut_by_time,
+        events.positions_in_baskets,
+        span,
+        outliers,
+        types,
+        checks.maybe_guests,
     )
     purchases = write_customers(plan, partitions(intake.spills.get(USER, []), settings.shard_rows), executor)
 

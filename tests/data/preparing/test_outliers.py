@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import distrec
 from tests.data.preparing.runs import model_input, prepared_in, user_queries
 from tests.planted import basket_log
 
@@ -45,7 +46,17 @@ def test_a_log_with_a_bot_is_prepared_as_the_log_without_it(tmp_path, bot, unit,
     prepared = prepared_in(tmp_path, with_bot(*bot), unit, **settings)
     assert model_input(prepared) == model_input(prepared_in(tmp_path, LOG, unit, **settings))
     assert named(prepared) == {"bot": bot[0]}
-    assert user_queries(prepared)["bot"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"tasks": 3, "shard_rows": 300}])
+def test_an_id_that_may_stand_for_guests_is_learned_from_but_gets_no_list(tmp_path, settings):
+    prepared = prepared_in(tmp_path, with_bot(900, 0, HOURS, "77"), **settings)
+    assert set(user_queries(prepared)) == set(LOG["user"]) and not named(prepared)
+    assert "'77' has over five times the rows" in " ".join(prepared.manifest["log"]["notes"])
+    model = distrec.fit(with_bot(900, 0, HOURS, "77"), model="own-top")
+    assert model.recommend(users=["77", "u1"], list="again")["query"].unique().to_list() == [1]
+    model = distrec.fit(with_bot(900, 0, HOURS, "77"), model="own-top", settings={"log.real_ids": "77"})
+    assert len(model.recommend(users=["77"], k=3, list="again")) == 3
 
 
 def test_a_bot_is_found_in_a_log_with_no_times_and_behind_another(tmp_path):
