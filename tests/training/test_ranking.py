@@ -21,6 +21,7 @@ from distrec.training.checkpoint_store import CheckpointStore
 from distrec.training.progress import Status
 from distrec.training.ranker_task import RankerTask
 from distrec.training.runner import Execution
+from distrec.training.selection import best_of
 from distrec.workflows.config import Config
 from distrec.workflows.prepare import prepare
 from distrec.workflows.run import open_run
@@ -110,6 +111,13 @@ def test_the_loss_follows_its_equation(link):
         pointwise = -logsigmoid(logits[place] if labels[place] else -logits[place])
         expected += weights[place] * (listwise + pointwise * (link == "sigmoid"))
     torch.testing.assert_close(ranking_loss(link, logits, labels, weights, queries, 3), expected)
+
+
+@pytest.mark.parametrize(("wins", "losses", "chosen"), [(3, 4, "ranker"), (0, 3, "rival"), (0, 60, "rival")])
+def test_a_rival_takes_over_when_it_is_far_ahead_or_surely_so(wins, losses, chosen):
+    both = 1000 if losses > 50 else 20
+    ours, theirs = ([1] * both + [first] * wins + [1 - first] * losses + [0] * 20 for first in (1, 0))
+    assert best_of({"ranker": np.array(ours), "rival": np.array(theirs)}, peer=None) == chosen
 
 
 def test_counting_makes_the_lists_where_a_ranker_is_behind_it(monkeypatch):
