@@ -26,8 +26,7 @@ class Ragged:
 
     @classmethod
     def from_lengths(cls, values: ArrayLike, lengths: ArrayLike) -> Self:
-        offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-        return cls(np.asarray(values, dtype=np.int64), offsets)
+        return cls(np.asarray(values, dtype=np.int64), _offsets(np.asarray(lengths)))
 
     @classmethod
     def from_lists(cls, lists: Sequence[Sequence[int]]) -> Self:
@@ -48,9 +47,9 @@ class Ragged:
     @classmethod
     def ranges(cls, starts: Ints | int, lengths: Ints) -> Self:
         """Row `r` counts up from `starts[r]`, for `lengths[r]` values."""
-        ends = np.cumsum(lengths)
-        shifts = np.repeat(starts - (ends - lengths), lengths)
-        return cls.from_lengths(np.arange(len(shifts)) + shifts, lengths)
+        offsets = _offsets(lengths)
+        shifts = (starts - offsets[:-1]).repeat(lengths)
+        return cls(np.arange(len(shifts)) + shifts, offsets)
 
     @classmethod
     def stack(cls, parts: Sequence[Self]) -> Self:
@@ -76,12 +75,12 @@ class Ragged:
 
     @cached_property
     def lengths(self) -> Ints:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @cached_property
     def rows(self) -> Ints:
         """Each value's row."""
-        return np.repeat(np.arange(len(self)), self.lengths)
+        return np.arange(len(self)).repeat(self.lengths)
 
     @cached_property
     def positions(self) -> Ints:
@@ -115,8 +114,7 @@ class Ragged:
 
     def keep(self, mask: Mask) -> Self:
         """The same rows, with only the values that `mask` marks."""
-        kept_before = np.concatenate([[0], np.cumsum(mask)])
-        return type(self)(self.values[mask], kept_before[self.offsets], self._columns_at(mask))
+        return type(self)(self.values[mask], _offsets(mask)[self.offsets], self._columns_at(mask))
 
     def followed_by(self, other: Self) -> Self:
         """Each row, and then the same row of `other`."""
@@ -151,6 +149,12 @@ class Ragged:
 
     def _pairs(self) -> Ints:
         return _pair(self.rows, self.values)
+
+
+def _offsets(lengths: NDArray[Any]) -> Ints:
+    offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
+    lengths.cumsum(dtype=np.int64, out=offsets[1:])
+    return offsets
 
 
 def _pair(rows: Ints, values: Ints) -> Ints:
