@@ -5,12 +5,11 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
-from scipy.sparse import csr_array
 
 import distrec
 from distrec.data.prepared import Prepared
 from distrec.features.customer_statistics import CustomerStatistics
-from distrec.features.sales import HALF_LIVES, turnover
+from distrec.features.sales import HALF_LIVES
 from distrec.runtime.location import Location
 from distrec.runtime.process_group import ProcessGroup
 from tests.recommend.customers.shop import shop_log
@@ -63,15 +62,6 @@ def test_an_items_lifecycle_and_rank_follow_from_its_weekly_sales(prepared):
     np.testing.assert_allclose(
         np.exp(sales["sales rank"][:, -1]) - 3, table["count"].rank("max", descending=True), 1e-4
     )
-
-
-@pytest.mark.parametrize("changing", [0, 5, 20])
-def test_turnover_is_the_share_of_the_bestsellers_that_change_each_period(changing):
-    """Twenty items sell alike in a week, and so many of them only in that week."""
-    sold = np.zeros((220, 52))
-    for week in range(10):
-        sold[changing:20, week] = sold[20 * (week + 1) :][:changing, week] = 10
-    assert turnover({"by period": csr_array(sold)}) == pytest.approx(changing / 20)
 
 
 def test_sales_are_those_up_to_the_cut(prepared):
