@@ -43,7 +43,7 @@ class CustomerStatistics:
     def count(cls, histories: Histories, items: int, category_hashes: Ints, group: ProcessGroup) -> Self:
         pieces = histories.split(group.cores)
         count = partial(_counted, items, _MOST_PAIRS // len(pieces))
-        sums, matrices = group.reduce(count, pieces, _merged, (Sums(), []))
+        sums, matrices = group.reduce(count, pieces, _merged, (Sums(), list[csr_array]()))
         sales, baskets = sales_tables(sums, items), vstack(matrices, format="csr")
         idf = np.log((baskets.shape[0] + 2) / (np.bincount(baskets.indices, minlength=items) + 1)).astype(np.float32)
 
