@@ -55,10 +55,10 @@ class EarlierRetrievers:
 
     def trained(self, epochs: int) -> dict[int, Callable[[], Bundle]]:
         """By cutoff. The first takes so many `epochs`. Each waits in its checkpoint until it is called for."""
-        while self._cutoffs:
-            cut, number = self._cutoffs.pop(0), len(self._found) + 1
-            stage = f"Training the retriever up to cutoff {number} of {number + len(self._cutoffs)}"
-            log = log_as_of(self._log, cut, self._stages, f"Cutting the log {len(self._cutoffs) + 1} cutoffs back")
+        for place, cut in enumerate(self._cutoffs):
+            done, left = len(self._found), len(self._cutoffs) - place
+            stage = f"Training the retriever up to cutoff {done + 1} of {done + left}"
+            log = log_as_of(self._log, cut, self._stages, f"Cutting the log {left} cutoffs back")
             if log.instances >= self._stages.group.size * _FEWEST_INSTANCES:
                 self._found[cut] = self._train(log, epochs, stage)
         return {cut: partial(self._bundle, each) for cut, each in self._found.items()}
