@@ -1,6 +1,5 @@
 """What each format version stored opens in this one, and scores the same."""
 
-import tarfile
 from pathlib import Path
 
 import polars as pl
@@ -17,15 +16,12 @@ from distrec.runtime.artifacts import FORMAT_VERSION
 from distrec.runtime.location import Location
 from distrec.training.checkpoint_files import read_checkpoint
 from tests.planted import basket_log, group_of
+from tests.workflows.stored.archives import unpacked
 
 
 @pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
 def stored(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.gz")) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(folder)
-    return folder
+    return unpacked(Path(__file__).with_name(f"format-{request.param}.tar.gz"), tmp_path_factory.mktemp("stored"))
 
 
 @pytest.mark.parametrize("name", ["baskets", "histories", "store", "reordered-baskets", "reordered-histories"])

@@ -2,13 +2,13 @@
 
 import json
 import re
-import tarfile
 from pathlib import Path
 
 import polars as pl
 import pytest
 
 from tests.planted import GROUPS, group_of
+from tests.workflows.stored.archives import unpacked
 from tests.workflows.stored.make_jobs import OPTIONS
 
 pytestmark = pytest.mark.parametrize("unit", OPTIONS)
@@ -16,11 +16,7 @@ pytestmark = pytest.mark.parametrize("unit", OPTIONS)
 
 @pytest.fixture(scope="module", params=sorted(Path(__file__).parent.glob("jobs-*.tar.xz")), ids=lambda file: file.name)
 def stored(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("jobs")
-    with tarfile.open(request.param) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(folder)
-    return folder
+    return unpacked(request.param, tmp_path_factory.mktemp("jobs"))
 
 
 def contents(folder):

@@ -1,6 +1,5 @@
 """Stored runs that kept every later stage answer each kind of question as their release did."""
 
-import tarfile
 from pathlib import Path
 
 import polars as pl
@@ -8,17 +7,14 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from tests.workflows.stored.answers import STAGES, answers, with_evaluated_model_as_final
+from tests.workflows.stored.archives import unpacked
 
 TOLERANCE = 1e-3
 
 
 @pytest.fixture(scope="module", params=sorted(Path(__file__).parent.glob("stages-*.xz")), ids=lambda file: file.name)
 def stored(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stages")
-    with tarfile.open(request.param) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(folder)
-    return folder
+    return unpacked(request.param, tmp_path_factory.mktemp("stages"))
 
 
 def assert_same(now, then):
