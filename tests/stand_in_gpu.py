@@ -18,9 +18,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from tests import ROOT
+
 CPU, MEMORY = torch.device("cpu"), 8 << 30
-# For a driver, whose Ray workers then have the stand-in.
-_RUNTIME_ENV = {"worker_process_setup_hook": f"{__name__}.install_in_worker"}
+# For a driver, whose Ray workers then have the stand-in. The hook runs before a worker gets its driver's path.
+_RUNTIME_ENV = {"worker_process_setup_hook": f"{__name__}.install_in_worker", "env_vars": {"PYTHONPATH": str(ROOT)}}
 ON_WORKERS = {"RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps({"runtime_env": _RUNTIME_ENV})}
 _thread = threading.local()
 _HOST_READS = {"numpy", "__array__", "__reduce_ex__"}  # a pickle may go to a process that has no GPU
