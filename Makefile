@@ -9,7 +9,7 @@ install: .venv/installed
 # The stamp keeps later calls off the network until the dependencies change.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) --quiet --constraint constraints.txt --editable ".[demo,dev,imf,mlflow,serve,text]"
+	$(INSTALL) --quiet --constraint constraints.txt --editable ".[demo,dev,imf,mlflow,redis,serve,text]"
 	touch $@
 
 demo: install

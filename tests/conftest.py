@@ -6,7 +6,7 @@
 - `sys.executable` costs three seconds to import torch, and a minute for a job on Ray.
 
 `planted_csv` and `planted_run` are a log with a known answer and a model of it. tests/cluster.py has `ray_address`, a
-running cluster of three CPUs, and `bucket`, on an S3 server.
+running cluster of three CPUs, and `bucket`, on an S3 server. tests/servers.py has `redis_url`.
 """
 
 import os
@@ -25,7 +25,7 @@ from tests import ROOT
 from tests.forking import forking_python
 from tests.planted import basket_log
 
-pytest_plugins = ["tests.cluster"]
+pytest_plugins = ["tests.cluster", "tests.servers"]
 
 # Ray must contact no outside address, even if the product's own switches break.
 os.environ.update(

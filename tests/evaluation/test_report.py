@@ -32,6 +32,7 @@ from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.workflows.config import Config
 from tests.planted import basket_log, two_taste_log
+from tests.servers import program
 
 HOSTILE_NAME = "<script>document.title='ran'</script>"
 HOSTILE_ID = '"><img src=/x onerror=f()>'
@@ -117,9 +118,7 @@ def results(run):
 
 @pytest.fixture(scope="module")
 def chromium():
-    if found := shutil.which("chromium") or shutil.which("chromium-browser"):
-        return found
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    return program("chromium", "chromium-browser")
 
 
 # The report runs no script, so a page beside it looks at what the browser made of it.
