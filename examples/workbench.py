@@ -36,7 +36,7 @@ print(figures.select("model", "cases", "recall@20", "ndcg@20"))
 
 # %% Two households' lists, with at most three products of one type.
 lists = model.recommend(users=[1, 13], list="next", k=5, max_per={"name": 3})
-print(lists.join(products, on="item").select("query", "rank", "name"))
+print(lists.join(products, on="item").select("user", "rank", "name"))
 
 # %% The report, which a notebook shows whole, and the gate in front of a store.
 report = distrec.report(model, settings={"score.list": "next", "evaluate.baselines": "item-knn"})

@@ -10,6 +10,7 @@ from distrec.cli import demo
 from distrec.cli.explanation import show_list
 from distrec.models.registry import BASELINES
 from distrec.models.user_model import user_model
+from distrec.recommend.rules.settings import RULE_NAMES
 from distrec.runtime.console import Console
 from distrec.runtime.errors import InputError
 from distrec.runtime.hardware import usable_cores
@@ -35,7 +36,7 @@ from distrec.workflows.versions import list_versions, rollback
 from distrec.workflows.whole_job import whole_job
 
 _TRACKED = ("demo", "run", "train", "tune", "evaluate")
-_RULES = tuple(f"score.{name}" for name in ("allow", "deny", "users", "where", "max_per", "boost", "new_slots"))
+_RULES = tuple(f"score.{name}" for name in ("allow", "deny", "users", *RULE_NAMES))
 _KEYS_READ = {  # how they begin, for the commands that read only some
     "evaluate": ("evaluate.", "mlflow.", "log.", "cluster.", "score.keep_seen", "score.list", "score.novelty", *_RULES),
     "compare": ("evaluate.k", "cluster.", "score.keep_seen", "score.list"),

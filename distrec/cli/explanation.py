@@ -3,7 +3,7 @@
 import polars as pl
 
 from distrec.data.query import Kind
-from distrec.data.schema import ITEM, QUERY, RANK
+from distrec.data.schema import ITEM, QUERY, RANK, USER
 from distrec.recommend.recommender import Recommender
 from distrec.runtime.console import Console
 from distrec.runtime.errors import InputError
@@ -22,7 +22,8 @@ def show_list(
 ) -> None:
     if user is None and (kind or not items):
         raise InputError("--list needs a --user." if kind else "Give some items, or a --user, or both.")
-    listed = recommender.recommend([items], k, users=None if user is None else [user], list=kind).drop(QUERY)
+    listed = recommender.recommend([items], k, users=None if user is None else [user], list=kind)
+    listed = listed.drop(QUERY, USER, strict=False)
     if (names := recommender._names(listed[ITEM])).count():
         listed = listed.insert_column(2, names.fill_null(""))
     if bars := recommender._published.bars:

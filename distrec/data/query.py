@@ -37,6 +37,7 @@ class QueryBatch:
     customers: Ints | None = None  # rows of `histories`, or -1 for an unknown customer
     histories: Purchases | None = None
     are_current: bool = False  # they are for now, whenever their last events were
+    from_caller: bool = False  # `among` holds the candidates themselves, and no other source is asked
 
     @classmethod
     def of(cls, context: Ragged, keep_seen: bool = False) -> Self:
@@ -68,6 +69,7 @@ class QueryBatch:
             among,
             tuple(each[rows] for each in self.bindings),
             are_current=self.are_current,
+            from_caller=self.from_caller,
         )
         if self.customers is None or self.histories is None or not (is_known := self.is_known[rows]).any():
             return taken

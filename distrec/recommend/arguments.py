@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,15 @@ def as_users(users: Any, settings: LogSettings) -> pl.Series:
     given = [None if isinstance(id_, float) and math.isnan(id_) else id_ for id_ in users]  # as pandas has a gap
     if strays := [id_ for id_ in given if not isinstance(id_, str | Integral | None)]:
         raise InputError(f"users holds {strays[0]!r}, but a user id is text or an integer.")
-    return pl.Series(USER, [None if id_ is None else str(id_) for id_ in given], dtype=pl.String)
+    return id_column(USER, given)
+
+
+def id_column(name: str, ids: Sequence[Any]) -> pl.Series:
+    """Of integers where all were given so, and else of text."""
+    given = [id_ for id_ in ids if id_ is not None]
+    if given and all(isinstance(id_, Integral) and abs(int(id_)) < 1 << 63 for id_ in given):
+        return pl.Series(name, [None if id_ is None else int(id_) for id_ in ids], dtype=pl.Int64)
+    return pl.Series(name, [None if id_ is None else str(id_) for id_ in ids], dtype=pl.String)
 
 
 def as_filter(
@@ -76,6 +84,10 @@ def as_filter(
 
 
 def as_text(ids: Ids, what: str) -> list[str]:
+    return [str(id_) for id_ in as_given(ids, what)]
+
+
+def as_given(ids: Ids, what: str) -> list[str | int]:
     if is_frame(ids):  # iterating a frame gives its headers or columns, not its ids
         raise InputError(f"{what} must be a list of item ids, not a table. Pass the table's item column.")
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
@@ -84,4 +96,4 @@ def as_text(ids: Ids, what: str) -> list[str]:
     for id_ in given:
         if not isinstance(id_, str | Integral):
             raise InputError(f"{what} holds {id_!r}, but an item id is text or an integer.")
-    return [str(id_) for id_ in given]
+    return given

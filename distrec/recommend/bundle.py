@@ -171,12 +171,20 @@ class Bundle:
     def trained_items(self) -> int:
         return len(self.vocabulary) - self.new_items
 
-    @cached_property
+    @property
     def table(self) -> pl.DataFrame | None:
         """The catalog's row for each item, with nulls where it has none."""
+        return None if self.whole_table is None else self.whole_table.head(len(self.vocabulary))
+
+    @cached_property
+    def whole_table(self) -> pl.DataFrame | None:
+        """`table`, and then the catalog's items that the model lacks."""
         rows = self.newer_table if self.newer_table is not None or self.catalog is None else self.catalog.table()
+        if rows is None:
+            return None
         ids = self.vocabulary.ids.cast(pl.String).to_frame()
-        return None if rows is None else ids.join(rows, on=ids.columns, how="left", maintain_order="left")
+        others = rows.join(ids, on=ids.columns, how="anti", maintain_order="left")
+        return pl.concat([ids.join(rows, on=ids.columns, how="left", maintain_order="left"), others], how="diagonal")
 
     def open_all(self) -> Self:
         """Whatever it would read later, so that it outlasts its files."""

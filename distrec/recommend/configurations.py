@@ -7,12 +7,13 @@ from typing import Any, Self
 from distrec.data.query import LIST_KINDS
 from distrec.data.schema import HISTORIES
 from distrec.models.base import Model
-from distrec.retrieval.sources import MODEL
+from distrec.retrieval.sources import CALLER, MODEL
 
 # Kinds of query. The first three also name rankers, as CUSTOMER does the one for `next`, `new` and `again`.
 ANONYMOUS, CART, NEW_ITEMS, CUSTOMER = "anonymous", "cart", "new items", "customer"
 SIMILARITY = "similarity"
 FROM_MODEL = 100  # candidates, where something reorders them
+_VALUABLE = 25  # from each source of such items
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,17 @@ class Configuration:
     def to_json(self) -> dict[str, Any]:
         """With the sources as pairs, whose order no reader of JSON may change."""
         return asdict(self) | {"sources": [list(each) for each in self.sources.items()]}
+
+    def for_callers_items(self, count: int) -> Self:
+        """The model's source scores them all itself."""
+        return replace(self, sources={MODEL if self.prior == MODEL else CALLER: count}, fewest=0)
+
+    def with_valuable_items(self) -> Self:
+        """Those too that are worth listing, though they are not among the likeliest."""
+        if self.prior == SIMILARITY:
+            return self
+        own = "valuable for the context" if self.prior == MODEL else "valuable for the customer"
+        return replace(self, sources={**self.sources, own: _VALUABLE, "valuable": _VALUABLE})
 
 
 MODEL_ALONE, POPULAR = Configuration({MODEL: FROM_MODEL}), Configuration({})

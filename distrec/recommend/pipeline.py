@@ -32,7 +32,7 @@ from distrec.recommend.configurations import (
 )
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.hedge import hedged
-from distrec.recommend.penalties import Penalties
+from distrec.recommend.penalties import Penalties, Preferences
 from distrec.retrieval.candidates import Candidates
 from distrec.retrieval.popular import Popular
 from distrec.retrieval.search import Gpus, IndexKind, Subset, search_for
@@ -56,7 +56,7 @@ class Pipeline:
         index: IndexKind = "exact",
         gpus: Gpus = (),
         novelty: float = 0.0,
-        boosts: Floats | None = None,
+        preferences: Preferences | None = None,
     ) -> None:
         self.eligible = eligible or Eligible(np.arange(bundle.trained_items))
         subset = Subset(self.eligible.codes, len(bundle.vocabulary))
@@ -66,23 +66,24 @@ class Pipeline:
             model=once(partial(search_for, bundle.model, subset, index, gpus, bundle.ivf)),
             similar=once(partial(_similar_items, bundle, subset)),
         )
-        self._configure(bundle, novelty, boosts)
+        self._configure(bundle, novelty, preferences or Preferences())
 
-    def variant(self, bundle: Bundle, novelty: float = 0.0, boosts: Floats | None = None) -> Self:
+    def variant(self, bundle: Bundle, novelty: float = 0.0, preferences: Preferences | None = None) -> Self:
         """With the same model, and no further copy of its vectors."""
         other = copy(self)
-        other._configure(bundle, novelty, boosts)
+        other._configure(bundle, novelty, preferences or Preferences())
         return other
 
-    def _configure(self, bundle: Bundle, novelty: float, boosts: Floats | None) -> None:
-        self.bundle, self.novelty, self.indexes = bundle, novelty, self._indexes(bundle.store)
+    def _configure(self, bundle: Bundle, novelty: float, preferences: Preferences) -> None:
+        self.bundle, self.novelty = bundle, novelty
+        self.indexes = self._indexes(bundle.store, bundle.vocabulary.counts, preferences.log_values)
         if self.eligible.codes[0] >= bundle.trained_items:  # of items with no events, the model knows more than counts
             by_counts = [kind for kind, each in bundle.configurations.items() if MODEL not in each.sources]
             bundle = bundle.without(*by_counts)
         if self.eligible.codes[-1] < bundle.trained_items:
             bundle = bundle.without(NEW_ITEMS)
         self.configurations = configurations(bundle.model, bundle.configurations, bool(bundle.store.content))
-        self._penalties = Penalties(bundle, novelty, boosts)
+        self._penalties = Penalties(bundle, novelty, preferences)
         self._popular = once(partial(Popular, self._penalties.boosted_counts, self.eligible.codes))
 
     def top_k(
@@ -146,7 +147,7 @@ class Pipeline:
             prior = first.scores[:, : items.shape[1]]
             if (others := pairs.items[:, prior.shape[1] :]).size:
                 prior = np.hstack([prior, self.indexes.vectors().scores(view.context_queries, others)])
-            if len(sources) > 1:
+            if len(sources) > 1 or configuration.ranker:
                 return Pairs(view, items, _log_softmax(prior, items != MISSING), pairs.with_prior(prior).ranks), first
         return pairs.with_prior(prior), first
 
@@ -179,13 +180,17 @@ class Pipeline:
         ).numpy()
 
     def _ranked(self, configuration: Configuration, batch: QueryBatch, k: int) -> Candidates:
-        penalties, depth = self._penalties.of(configuration.lift), configuration.sources.get(MODEL, k)
-        if list(configuration.sources) == [MODEL] and penalties is None:  # nothing reorders the model's list
+        if batch.from_caller:
+            configuration = configuration.for_callers_items(k)
+        elif self.indexes.log_values is not None:
+            configuration = configuration.with_valuable_items()
+        depth, is_reordered = configuration.sources.get(MODEL, k), self._penalties.apply_to(configuration)
+        if list(configuration.sources) == [MODEL] and not is_reordered:
             configuration, depth = replace(configuration, sources={MODEL: k}), k
         pairs, first = self.candidates(configuration, batch, k)
         items, scores = pairs.candidates, self.scores(configuration, pairs)
         scores = hedged(pairs, scores) if configuration.hedged else scores
-        scores = scores if penalties is None else scores - penalties[items]
+        scores = scores - self._penalties.of(configuration, items) if is_reordered else scores
         if k > depth:
             items, scores = followed_by_rest(items, scores, SOURCES[MODEL](self.indexes, pairs.view, batch, k), depth)
         return replace(Candidates.best(items, scores, items != MISSING, k), searches=first.searches)

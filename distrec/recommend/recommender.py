@@ -19,7 +19,7 @@ from distrec.data.reading.names import read_names
 from distrec.data.schema import ITEM, QUERY, RANK, SCORE, USER, VECTOR
 from distrec.data.vocabulary import UNKNOWN
 from distrec.models.base import VectorModel
-from distrec.recommend.arguments import Ids, as_filter, as_queries, as_text, as_users
+from distrec.recommend.arguments import Ids, as_filter, as_given, as_queries, as_text, as_users, id_column
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.card import model_card
 from distrec.recommend.eligible import Eligible
@@ -27,6 +27,7 @@ from distrec.recommend.lists import NO_HISTORIES, contexts_of, lists_for, reques
 from distrec.recommend.pairs import pair_scores
 from distrec.recommend.pipeline import Pipeline
 from distrec.recommend.reasons import reasons_for
+from distrec.recommend.rerank import Id, rerank
 from distrec.recommend.rules.lasting import published_rules
 from distrec.recommend.rules.pipeline import RuledPipeline
 from distrec.recommend.rules.rules import Rules
@@ -42,6 +43,11 @@ _ORDER_TYPES = pl.Schema({"first_rank": pl.Int32, "lift": pl.Float32, "lifted_by
 class Origin(NamedTuple):
     folder: Location  # the run or the store
     manifest: BundleManifest
+
+
+class Reranked(pl.DataFrame):
+    unknown: list[Id]
+    removed: list[Id]
 
 
 class Recommender:
@@ -67,14 +73,7 @@ class Recommender:
         users: Any = None,
         list: Kind | None = None,
         keep_seen: bool = False,
-        allow: Any = None,
-        deny: Any = None,
-        novelty: float = 0.0,
-        where: str | None = None,
-        max_per: Mapping[str, int] | None = None,
-        boost: str | None = None,
-        boost_strength: float = 1.0,
-        new_slots: int = 0,
+        **rules: Any,
     ) -> pl.DataFrame:
         """The k best items for each query, which is a list of item ids, oldest first.
 
@@ -83,44 +82,60 @@ class Recommender:
         unless `keep_seen` is set. A `novelty` above 0, such as 0.3, trades accuracy for less popular items.
 
         `queries`, `users`, `allow` and `deny` may also be frames, laid out as the files of `distrec score` are. `query`
-        is then the frame's own id. A dict as `allow` or `deny` has the items for each `query`. The other rules mean
-        what their flags do, as in `where="price < 100", max_per={"brand": 2}`.
+        is then the frame's own id. A dict as `allow` or `deny` has the items for each `query`. The other `rules` mean
+        what their flags do, as in `where="price < 100", max_per={"brand": 2}, new_in="aisle", value="price - cost"`.
 
-        `users` has the customer whose cart each query is. An unknown one, or None, gets the anonymous list. With no
-        items, or no `queries` at all, a known one gets their own `list`: `new` (the default), `next` or `again`.
+        `users` has the customer whose cart each query is, and adds the column `user`. An unknown one, or None, gets
+        the anonymous list. With no items, or no `queries` at all, a known one gets their own `list`: `new` (the
+        default), `next` or `again`.
         """
-        rules = Rules(None, None, where, {} if max_per is None else max_per, boost, boost_strength, new_slots)
-        frame, described = self._frame(queries, users, list), {QUERY: queries, USER: users}
-        return self._lists(frame, k, list, rules, described, allow, deny, keep_seen, novelty)
+        frame = self._frame(queries, users, list)
+        lists = self._lists(frame, k, list, keep_seen, rules, {QUERY: queries, USER: users})
+        return lists if users is None else lists.join(frame[QUERY, USER], on=QUERY, how="left", maintain_order="left")
+
+    @library_call()
+    def rerank(self, items: Ids, *, user: str | int | None = None, cart: Ids = (), **rules: Any) -> Reranked:
+        """Each of up to 1,000 `items` once, best first for that customer and cart: `rank`, `item` and `score`.
+
+        Items that the model does not know come last, with no score. The result's `unknown` names them, and its
+        `removed` those that a rule keeps out. The `rules` are `recommend`'s.
+        """
+        frame = self._frame([as_text(cart, "cart")], None if user is None else [user], None)
+        ranker, request = self._under(rules, {}, frame), requests_for(self._bundle, frame, False)
+        page = rerank(ranker, as_given(items, "items"), request, frame)
+        ranks = pl.int_range(1, len(page.items) + 1, dtype=pl.Int32, eager=True).alias(RANK)
+        result = Reranked([ranks, id_column(ITEM, page.items), pl.Series(SCORE, page.scores, pl.Float32)])
+        result.unknown, result.removed = page.unknown, page.removed
+        return result
 
     def _lists(
         self,
         frame: pl.DataFrame,
         k: int,
         chosen: Kind | None,
-        rules: Rules,
+        keep_seen: bool,
+        rules: Mapping[str, Any],
         described: Mapping[str, Any],
-        allow: Any = None,
-        deny: Any = None,
-        keep_seen: bool = False,
-        novelty: float = 0.0,
     ) -> pl.DataFrame:
         if isinstance(k, bool) or not isinstance(k, Integral):
             raise InputError(f"k must be a whole number, not {k!r}.")
-        kind, requests = list_kind(chosen, keep_seen), requests_for(self._bundle, frame, keep_seen)
+        kind, ranker = list_kind(chosen, keep_seen), self._under(rules, described, frame)
+        return lists_for(ranker, frame, requests_for(self._bundle, frame, keep_seen), k, kind)
+
+    def _under(self, arguments: Mapping[str, Any], described: Mapping[str, Any], frame: pl.DataFrame) -> RuledPipeline:
+        written = {name: each for name, each in arguments.items() if each is not None}
+        novelty, allow, deny = written.pop("novelty", 0.0), written.pop("allow", None), written.pop("deny", None)
         rules = replace(
-            rules,
+            Rules.from_arguments(written),
             allow=as_filter(allow, "allow", self._log_settings, described, frame),
             deny=as_filter(deny, "deny", self._log_settings, described, frame),
         )
-        ranker = (
-            self._ranker
-            if not rules and novelty == 0
-            else RuledPipeline.online(
-                self._bundle, rules.beside(self._published).for_items_of(self._bundle), novelty=novelty
-            )
-        )
-        return lists_for(ranker, frame, requests, k, kind)
+        if not (written or rules) and novelty == 0:
+            return self._ranker
+        item_rules = rules.beside(self._published).for_items_of(self._bundle)
+        if rules.tables or rules.where or novelty != 0:
+            return RuledPipeline.online(self._bundle, item_rules, novelty=novelty)
+        return self._ranker.under(item_rules)
 
     @library_call()
     def explain(
@@ -178,8 +193,7 @@ class Recommender:
         vocabulary, ids = self._bundle.vocabulary, pl.Series(given, dtype=pl.String)
         frame = as_queries([[item] for item in given], self._log_settings)
         frame = frame.with_columns(vocabulary.decode(vocabulary.encode(ids)).alias(QUERY))
-        others = {name: rules.pop(name) for name in ("allow", "deny", "novelty") if name in rules}
-        return self._lists(frame, k, "similar", Rules(**rules), {}, **others)
+        return self._lists(frame, k, "similar", False, rules, {})
 
     @library_call()
     def score_pairs(self, users: Any, items: Ids) -> pl.DataFrame:
@@ -202,7 +216,7 @@ class Recommender:
             by_customer = Ragged.from_lengths(codes[pairs[block]], np.bincount(own.customers))
             found = pair_scores(self._pair_ranker, own.histories, by_customer.padded(0))
             scores[pairs[block]] = found[by_customer.rows, by_customer.positions]
-        return pl.DataFrame([frame[USER], wanted, pl.Series(SCORE, scores).fill_nan(None)])
+        return pl.DataFrame([frame[USER].cast(pl.String), wanted, pl.Series(SCORE, scores).fill_nan(None)])
 
     @library_call()
     def query_vectors(self, queries: Any) -> pl.DataFrame:

@@ -17,9 +17,10 @@ from distrec.retrieval.popular import Popular
 from distrec.retrieval.search import ModelSearch, Subset, VectorSearch
 from distrec.retrieval.similar import SimilarItems
 from distrec.retrieval.sparse import best_for
-from distrec.sparse.matrices import as_matrix, largest, product
+from distrec.sparse.matrices import as_matrix, largest, product, rows_of, with_values
 
-MODEL = "model"
+MODEL, CALLER = "model", "caller"
+_SEARCHED_FOR_VALUE = 12  # times as many as are kept
 
 
 class Indexes:
@@ -29,10 +30,13 @@ class Indexes:
         self,
         eligible: Subset,
         store: FeatureStore,
+        counts: Ints,
+        log_values: Floats | None,
         model: Callable[[], ModelSearch],
         similar: Callable[[], SimilarItems],
     ) -> None:
         self.eligible, self._store, self.model, self.similar = eligible, store, model, similar
+        self._counts, self.log_values = counts, log_values
 
     def vectors(self) -> VectorSearch:
         search = self.model()
@@ -49,6 +53,17 @@ class Indexes:
         """One that has stopped selling may come back on offer."""
         assert self._store.customers
         return Popular(self._store.customers.sales["totals"][:, 0], self.eligible.codes)
+
+    @cached_property
+    def values(self) -> Floats:
+        """As shares of the largest."""
+        assert self.log_values is not None
+        return np.exp(self.log_values - self.log_values.max())
+
+    @cached_property
+    def valuable(self) -> Popular:
+        sales = self._store.customers.shares if self._store.customers else self._counts
+        return Popular(sales * self.values, self.eligible.codes)
 
 
 # From the view's queries, whose filters also bar what earlier sources have found, to each one's best items.
@@ -78,6 +93,25 @@ def _model(indexes: Indexes, view: FeatureView, batch: QueryBatch, count: int) -
     return (
         search.search(view.context_queries, count, batch) if isinstance(search, VectorSearch) else search(batch, count)
     )
+
+
+def _caller(indexes: Indexes, view: FeatureView, batch: QueryBatch, count: int) -> Candidates:
+    items = batch.allowed(indexes.eligible.mask)
+    return Candidates.best(items, np.zeros(items.shape, np.float32), items != MISSING, count)
+
+
+def _valuable_for_context(indexes: Indexes, view: FeatureView, batch: QueryBatch, count: int) -> Candidates:
+    assert indexes.log_values is not None
+    deep = _model(indexes, view, batch, min(_SEARCHED_FOR_VALUE * count, len(indexes.eligible.codes)))
+    return Candidates.best(deep.items, deep.scores + indexes.log_values[deep.items], deep.items != MISSING, count)
+
+
+def _valuable_for_customer(indexes: Indexes, view: FeatureView, batch: QueryBatch, count: int) -> Candidates:
+    """Of their own items, and of what similar customers buy."""
+    users, shares = view.users, view.users.selling_among_similar
+    chances = users.own + with_values(shares, shares.data * users.basket_sizes[rows_of(shares)])
+    expected = with_values(chances, chances.data * indexes.values[chances.indices])
+    return best_for(view.of_customers(expected), count, indexes.eligible.mask, batch)
 
 
 def _retriever(indexes: Indexes, view: FeatureView, batch: QueryBatch, count: int) -> Candidates:
@@ -142,6 +176,10 @@ _COUNTED: dict[str, Callable[[FeatureView], csr_array]] = {
 }
 SOURCES: dict[str, Source] = {
     MODEL: _model,
+    CALLER: _caller,
+    "valuable": partial(_popular, lambda indexes: indexes.valuable),
+    "valuable for the context": _valuable_for_context,
+    "valuable for the customer": _valuable_for_customer,
     "similar vectors": _similar_vectors,
     **{name: partial(_counted, scores) for name, scores in _COUNTED.items()},
     "retriever": _new_to_the_customer(_retriever),

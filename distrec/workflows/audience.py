@@ -46,7 +46,7 @@ def audience(run: Run, items: list[str], k: int, kind: ListKind, out: Location) 
         return
     sizes = [len(bundle.customers.shard(number).users) for number in range(bundle.customers.shards)]
     parts = [(number, rows) for number, size in enumerate(sizes) for rows in slices(size, CUSTOMERS_A_PART)]
-    job, best = AudienceJob(manifest, codes, k, kind, parts), list[pl.DataFrame]()
+    job, best = AudienceJob(manifest, codes, k, kind, parts, rules.by_purchases), list[pl.DataFrame]()
     run.console.say(f"Scoring {sum(sizes):,} customers for {len(items):,} items", style="bold")
     results = in_parts(run, AudienceScorer, job, len(parts), len(parts) > _MOST_PARTS_HERE, lambda: [bundle])
     for found in run.console.track(results, sum(sizes), "customers", lambda _: CUSTOMERS_A_PART):

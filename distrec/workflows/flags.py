@@ -54,6 +54,10 @@ RULE_FLAGS = [
     _flag("--users", "score.users", "a table of users, with such a key column as store", metavar="FILE"),
     _flag("--where", "score.where", 'a condition on the catalog\'s columns, such as "price < 100"', metavar="SQL"),
     _flag("--max-per", "score.max_per", "the most items that share a value", metavar="COLUMN=N", action="append"),
+    _flag("--new-in", "score.new_in", "no value that the cart or customer has", metavar="COLUMN", action="append"),
+    _flag("--buyers-only", "score.buyers_only", "list such items only to their buyers", metavar="SQL", action="append"),
+    _flag("--value", "score.value", 'rank by the chance times a number, such as "price - cost"', metavar="SQL"),
+    _flag("--reserve", "score.reserve", "N places for the best such items", metavar="N:SQL", action="append"),
     _flag("--boost", "score.boost", "favour items with high values, by score.boost_strength", metavar="COLUMN"),
     _flag("--new-slots", "score.new_slots", "reserve places for items with no events", metavar="N"),
 ]

@@ -23,7 +23,8 @@ def add_rules(job: EvaluationJob, bundle: Bundle, rules: Rules) -> list[str]:
         rules.for_items_of(bundle)
     except NothingEligibleError:
         return ["The rules' cost is not measured: they leave no item that the evaluated model knows."]
-    rules = replace(rules, new_slots=min(rules.new_slots, job.settings.k))
+    if sum(places for places, _ in rules.reservations) > job.settings.cutoffs[-1]:
+        return ["The rules' cost is not measured: they reserve more places than evaluate.k."]
     for task, models in job.tasks.items():
         if task != NEW_ITEMS:
             models[_RULED.format(bundle.name)] = replace(models[bundle.name], rules=rules)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
+import numpy as np
 import polars as pl
 
 from distrec.data.prepared import Prepared
@@ -14,10 +15,11 @@ from distrec.data.schema import USER
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.recommend.bundle import Bundle, bundle_manifest
 from distrec.recommend.eligible import Eligible
+from distrec.recommend.lists import NO_HISTORIES
 from distrec.recommend.new_items import with_vectors
 from distrec.recommend.penalties import check_novelty
 from distrec.recommend.rules.lasting import lasting, published_rules, write_rules
-from distrec.recommend.rules.rules import NEEDS_FEATURES, Rules
+from distrec.recommend.rules.rules import Rules
 from distrec.retrieval.tuning import Tuning
 from distrec.runtime.artifacts import Artifact, Draft, Recipe, remove_if_ours
 from distrec.runtime.errors import InputError
@@ -61,7 +63,7 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
     rules, per = inputs.rules.for_items_of(loaded), _per(settings, inputs, bundle["has_users"])
     if per == "user":
         _require_bound_users(inputs.rules, loaded)
-    kept = lasting(inputs.rules, per, loaded.table if newer else None)
+    kept = lasting(inputs.rules, per, loaded.newer_table)
     eligible = rules.eligible
     eligible.list_length(settings.k)
     if per == "item" and settings.list == "together":
@@ -104,7 +106,7 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
                     name.removeprefix(_REMOVED): tally[name] for name in sorted(tally) if name.startswith(_REMOVED)
                 },
                 "lists with no rows": {rule.name: tally[f"unbound {rule.name}"] for rule in rules.keyed},
-                "new slots filled": tally["new slots"],
+                "reserved places filled": tally["reserved places"],
             },
             retrieval=shares,
         )
@@ -124,6 +126,8 @@ def _keep_rules(run: Run, rules: Rules, lists: Artifact) -> None:
 
 def _require_bound_users(rules: Rules, bundle: Bundle) -> None:
     """A table that names none of the customers knows them by other ids, and would bind nobody."""
+    if (rules.new_in or rules.buyers_only) and not bundle.customers:
+        raise InputError(NO_HISTORIES)
     for table in (each for each in (rules.allow, rules.deny) if each and each.key and bundle.customers):
         assert bundle.customers
         users = pl.concat([owners[USER] for owners in table.owners if USER in owners] or [table.rows[KEY].drop_nulls()])
@@ -134,19 +138,19 @@ def _require_bound_users(rules: Rules, bundle: Bundle) -> None:
             )
 
 
+def check_rules(run: Run, rules: Rules) -> None:
+    """Against the command's catalog, before the log is read."""
+    reads_it = run.config.catalog.file and (rules.reads_catalog or rules.new_slots)
+    no_items = Vocabulary(pl.Series(dtype=pl.String), np.zeros(0, dtype=np.int64))
+    rules.check(read_catalog(run, run.config.log, no_items).rows if reads_it else None)
+
+
 def check_before_training(run: Run, inputs: ScoreInputs, prepared: Prepared, out: Location) -> None:
     """Refuse now what `score` would refuse after hours of training."""
     Artifact(out, KIND, "").require_replaceable()
     check_novelty(run.config.score.novelty, run.config.model(prepared.unit).name)
     settings, rules, config = run.config.score, inputs.rules, run.config
-    log = config.log_like(prepared.manifest["settings"]["log"])
-    has_table = rules.reads_catalog and config.catalog.file
-    table = read_catalog(run, log, prepared.full_vocabulary()).rows if has_table else None
-    mask, _, _ = rules.over(table, config.model(prepared.unit).name)
-    if mask is not None:
-        rules.require_some(mask)
-    if settings.new_slots and not config.catalog.file:
-        raise InputError(NEEDS_FEATURES)
+    rules.check_model(config.model(prepared.unit).name)
     if not (config.vectors.file or config.vectors.run or config.catalog.file):  # or its items are not known yet
         allow = rules.allow.for_all if rules.allow and not rules.allow.key else None
         deny = rules.deny.for_all if rules.deny else None

@@ -6,13 +6,14 @@ from distrec.workflows.evaluate import evaluate
 from distrec.workflows.prepare import prepare
 from distrec.workflows.report import item_names
 from distrec.workflows.run import Run
-from distrec.workflows.score import check_before_training, score
+from distrec.workflows.score import check_before_training, check_rules, score
 from distrec.workflows.train import train
 
 
 def whole_job(run: Run, logs: list[str]) -> None:
     run.cluster.check()
     score_inputs = ScoreInputs.open(run.config.score, run.config.log, run.config.vectors.file, run.scratch)
+    check_rules(run, score_inputs.rules)
     prepared = prepare(run, logs, ray_is_next=True)
     item_names(run, prepared)  # a bad file is refused now rather than after training
     check_before_training(run, score_inputs, prepared, run.folder / LISTS)

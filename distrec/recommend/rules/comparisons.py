@@ -24,9 +24,10 @@ _COMPARISON = re.compile(
 )
 _BETWEEN_TAGS, _AROUND_A_TAG = r"[^|;,]+", " []{}\"'"
 _LIKENESS = 0.75
+WHERE = "--where"
 
 
-def with_comparisons(where: str, column: Callable[[str], pl.Series]) -> tuple[str, list[pl.Series]]:
+def with_comparisons(where: str, column: Callable[[str], pl.Series], flag: str) -> tuple[str, list[pl.Series]]:
     """The condition, in which each comparison of text, tags or a flag has become a new column; and those columns."""
     made = list[pl.Series]()
 
@@ -39,20 +40,21 @@ def with_comparisons(where: str, column: Callable[[str], pl.Series]) -> tuple[st
         written = re.findall(_VALUE, found["value"] or found["values"] or found["first"], re.IGNORECASE)
         wanted = pl.Series([each[1:-1].replace("''", "'") if each[0] == "'" else each for each in written])
         is_negated = bool(found["not"]) or (found["sign"] or found["other_sign"]) in ("<>", "!=")
-        has = _has(values, wanted, excludes=is_negated or "not" in found["before"].lower())
+        # A slip in what `--where` keeps shows at once, in short lists. Any other would pass unseen.
+        has = _has(values, wanted, flag, is_strict=flag != WHERE or is_negated or "not" in found["before"].lower())
         made.append((~has if is_negated else has).alias(f"comparison {len(made)} of {values.name}".replace('"', "")))
         return f'{found["before"]} "{made[-1].name}"'
 
     return _COMPARISON.sub(replaced, where), made
 
 
-def _has(values: pl.Series, wanted: pl.Series, excludes: bool) -> pl.Series:
+def _has(values: pl.Series, wanted: pl.Series, flag: str, is_strict: bool) -> pl.Series:
     """Null where the item has no value."""
     if values.name == ITEM:
         return values.is_in(wanted.implode())
     if values.dtype == pl.Boolean:
         if (flags := truth_of(wanted)).has_nulls():
-            raise InputError(f"--where compares {values.name!r} with {wanted[0]!r}, but it holds true and false.")
+            raise InputError(f"{flag} compares {values.name!r} with {wanted[0]!r}, but it holds true and false.")
         return values.is_in(flags.implode())
     if not isinstance(values.dtype, pl.List):  # a few of its rows may hold several, as in `milk|nuts`
         text = pl.lit(values).cast(pl.String)
@@ -61,9 +63,9 @@ def _has(values: pl.Series, wanted: pl.Series, excludes: bool) -> pl.Series:
     wanted, known = pl.select(_plain(pl.lit(wanted))).to_series(), tags.explode().drop_nulls().unique()
     if len(known) and not (flags := truth_of(known)).has_nulls():  # such as Y and N
         wanted = pl.concat([wanted, known.filter(flags.is_in(truth_of(wanted).drop_nulls().implode()))])
-    elif excludes:
+    elif is_strict:
         for absent in wanted.filter(~wanted.is_in(known.implode())).head(100):
-            _refuse_a_slip(absent, known, values.name)
+            _refuse_a_slip(absent, known, values.name, flag)
     return tags.list.eval(pl.element().is_in(wanted.implode())).list.any()
 
 
@@ -71,11 +73,9 @@ def _plain(text: pl.Expr) -> pl.Expr:
     return text.str.strip_chars(_AROUND_A_TAG).str.to_lowercase()
 
 
-def _refuse_a_slip(absent: str, known: pl.Series, name: str) -> None:
+def _refuse_a_slip(absent: str, known: pl.Series, name: str, flag: str) -> None:
     """A value that no item has may be meant, as `recalled` is on a good day. One a letter or two from theirs is not."""
     is_alike = (known.str.len_chars().cast(pl.Int64) - len(absent)).abs() <= 1
     is_alike &= known.str.replace_all(r"\D", "") == re.sub(r"\D", "", absent)
     if close := get_close_matches(absent, known.filter(is_alike).sort().head(10_000), 1, _LIKENESS):
-        raise InputError(
-            f"--where excludes nothing by {absent!r}, which no item's {name} is. Did you mean {close[0]!r}?"
-        )
+        raise InputError(f"{flag} names {absent!r}, which no item's {name} is. Did you mean {close[0]!r}?")

@@ -12,9 +12,11 @@ from distrec.runtime.location import Location
 from distrec.runtime.run_layout import RULES
 from distrec.runtime.store.version import is_version
 
+_BARRING, _CATALOG = ("where", "max_per", "new_in", "buyers_only"), "catalog.parquet"
+
 
 def lasting(rules: Rules, per: str, newer_catalog: pl.DataFrame | None) -> Rules:
-    """Those that bar items. Rows by query hold for one batch alone, and a boost or a reserved place bars nothing."""
+    """Those that bar items. Rows by query hold for one batch alone, and what only reorders bars nothing."""
     tables = list[tuple[str, IdTable]]()
     for name, table in rules.tables:
         if table.key != QUERY:
@@ -23,11 +25,8 @@ def lasting(rules: Rules, per: str, newer_catalog: pl.DataFrame | None) -> Rules
             tables.append((name, replace(table, key=USER)))
         elif name == "deny" and len(table.for_all):
             tables.append((name, replace(IdTable.of(table.for_all), source=table.source)))
-    if newer_catalog is None:
-        return Rules(where=rules.where, max_per=rules.max_per, kept=tuple(tables))
-    if (mask := Rules(where=rules.where).over(newer_catalog, "")[0]) is not None:  # the version will lack that catalog
-        tables.append(("deny", replace(IdTable.of(newer_catalog[ITEM].filter(~mask)), source=f"not ({rules.where})")))
-    return Rules(kept=tuple(tables))
+    kept = Rules(kept=tuple(tables), **{name: rules.written[name] for name in _BARRING})
+    return replace(kept, catalog=newer_catalog) if kept.reads_catalog else kept  # the version would lack that catalog
 
 
 def write_rules(rules: Rules, run: Location, lists: str) -> None:
@@ -40,8 +39,11 @@ def write_rules(rules: Rules, run: Location, lists: str) -> None:
             for part, frame in enumerate((table.rows, *table.owners)):
                 with draft.file(f"table-{number}-{part}.parquet").create() as sink:
                     frame.write_parquet(sink)
+        if rules.catalog is not None:
+            with draft.file(_CATALOG).create() as sink:
+                rules.catalog.write_parquet(sink)
         tables = [{"rule": name, "key": table.key, "source": table.source} for name, table in rules.tables]
-        draft.details.update(tables=tables, where=rules.where, max_per=dict(rules.max_per))
+        draft.details.update(tables=tables, **{name: rules.written[name] for name in _BARRING})
 
 
 def published_rules(folder: Location) -> Rules:
@@ -53,4 +55,6 @@ def published_rules(folder: Location) -> Rules:
         names = sorted(manifest.names(f"table-{number}-"))
         rows, *owners = (pl.read_parquet(manifest.file(name).open().read()) for name in names)
         tables.append((table["rule"], IdTable(rows.select(ITEM, KEY), table["key"], tuple(owners), table["source"])))
-    return Rules(where=manifest["where"], max_per=manifest["max_per"], kept=tuple(tables))
+    catalog = pl.read_parquet(manifest.file(_CATALOG).open().read()) if _CATALOG in manifest.names() else None
+    written = {name: each for name, each in manifest.content.items() if name in _BARRING}
+    return Rules(kept=tuple(tables), catalog=catalog, **written)

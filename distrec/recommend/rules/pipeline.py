@@ -16,19 +16,21 @@ from distrec.data.query import Kind, QueryBatch
 from distrec.data.ragged import MISSING, Ints, Mask, Ragged
 from distrec.data.vocabulary import UNKNOWN
 from distrec.recommend.bundle import Bundle
-from distrec.recommend.configurations import CART, FROM_MODEL
+from distrec.recommend.configurations import FROM_MODEL
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.pipeline import RECENT_ITEMS, Pipeline
-from distrec.recommend.rules.rules import NEEDS_FEATURES, ItemRules
+from distrec.recommend.rules.places import Entries, spread, within_caps
+from distrec.recommend.rules.purchases import NEW_IN
+from distrec.recommend.rules.rules import ItemRules
+from distrec.recommend.rules.settings import require_room
 from distrec.retrieval.candidates import Candidates
 from distrec.retrieval.search import Gpus, IndexKind
-from distrec.runtime.errors import InputError
-from distrec.runtime.jit import Array, kernel
 from distrec.runtime.threads import slices
 
 _ENTRIES_AT_ONCE, _DEEPER = 1 << 21, 8
 _LEAST_SHARE_FOR_APPROXIMATION = 0.8  # of the items, which it was tuned on
 _NARROW = 0.1  # an allow list with a smaller share of the items is scored directly
+_POOL = 3  # times a draw's depth: the bestsellers that are left to a customer who has tried most kinds of item
 
 
 class RuledPipeline:
@@ -39,7 +41,7 @@ class RuledPipeline:
     def of(
         cls, bundle: Bundle, rules: ItemRules, index: IndexKind = "exact", gpus: Gpus = (), novelty: float = 0
     ) -> Self:
-        return cls(Pipeline(bundle, rules.eligible, index, gpus, novelty, rules.boosts), rules)
+        return cls(Pipeline(bundle, rules.eligible, index, gpus, novelty, rules.preferences), rules)
 
     @classmethod
     def online(cls, bundle: Bundle, rules: ItemRules, gpus: Gpus = (), novelty: float = 0, index: str = "auto") -> Self:
@@ -53,18 +55,11 @@ class RuledPipeline:
 
     def under(self, rules: ItemRules) -> Self:
         """Other rules over the same eligible items."""
-        return type(self)(self.pipeline.variant(self.bundle, self.pipeline.novelty, rules.boosts), rules)
+        return type(self)(self.pipeline.variant(self.bundle, self.pipeline.novelty, rules.preferences), rules)
 
     def among(self, codes: Ints) -> Self:
         """With a search of its own for these items, with or without events, as far as the rules permit them."""
-        mask, permitted = np.isin(np.arange(len(self.bundle.vocabulary)), codes), self.rules.eligible.permitted
-        if not (mask := mask if permitted is None else mask & permitted).any():
-            return self
-        return self.of(
-            self.bundle,
-            replace(self.rules, eligible=Eligible(mask.nonzero()[0], (), mask)),
-            novelty=self.pipeline.novelty,
-        )
+        return self._over(np.isin(np.arange(len(self.bundle.vocabulary)), codes), self.rules) or self
 
     def bound(self, requests: QueryBatch, lists: pl.DataFrame) -> QueryBatch:
         """`lists` has what is known of each: its query, its user, and any columns such as its store."""
@@ -80,47 +75,23 @@ class RuledPipeline:
     ) -> tuple[Candidates, Mask]:
         """As `Pipeline`'s, for `bound` requests. `tally` gets how many places each rule took from their first items."""
         rules, tally = self.rules, Counter() if tally is None else tally
-        if rules.new_slots > k:
-            raise InputError(f"--new-slots {rules.new_slots} is more than the {k} places of a list. Lower it.")
+        if not (rules.keyed or rules.by_purchases or rules.caps or rules.reserved):
+            return self.pipeline.top_k(requests, k, kind, recent)
         for rule, bindings in zip(rules.keyed, requests.bindings, strict=True):
             tally[f"unbound {rule.name}"] += int((bindings == UNKNOWN).sum())
-        if rules.new_slots and not self.bundle.item_encoder:
-            raise InputError(NEEDS_FEATURES)
-        if not (self._for_new_items and kind != "again"):
-            return self._sifted(requests, k, kind, recent, np.zeros((len(requests), 0), dtype=np.int64), tally)
-        new, new_from_model = self._for_new_items._sifted(
-            requests, rules.new_slots, kind, recent, np.zeros((len(requests), 0), np.int64), Counter()
-        )
-        usual, from_model = self._sifted(
-            requests.barring(Ragged.without(MISSING, new.items)), k, kind, recent, new.items, tally
-        )
-        tally["new slots"] += int((new.items != MISSING).sum())
-        # Each reserved place ends an equal stretch of the list.
-        slots = (np.arange(new.items.shape[1]) + 1) * k // rules.new_slots - 1
-        before = np.broadcast_to(slots - np.arange(len(slots)) - 0.5, new.items.shape)
-        items, places = np.hstack([usual.items, new.items]), np.hstack([np.indices(usual.items.shape)[1], before])
-        order = np.argsort(np.where(items == MISSING, np.inf, places), kind="stable")[:, :k]
-        scores, marks = np.hstack([usual.scores, new.scores]), np.hstack([from_model, new_from_model])
-        rows = np.arange(len(order))[:, None]
-        return Candidates(items[rows, order], scores[rows, order], usual.searches), marks[rows, order]
+        return self._sifted(requests, k, kind, recent, np.zeros((len(requests), 0), dtype=np.int64), tally)
 
-    @cached_property
-    def _for_new_items(self) -> Self | None:
-        codes = np.arange(self.bundle.trained_items, len(self.bundle.vocabulary))
-        codes = codes if self.rules.eligible.permitted is None else codes[self.rules.eligible.permitted[codes]]
-        if not (self.rules.new_slots and len(codes)):
-            return None
-        rules = replace(self.rules, eligible=Eligible(codes), new_slots=0)
-        return self.of(self.bundle.without(CART), rules, novelty=0)
-
-    def sift(self, items: Ints, described: pl.DataFrame) -> Ints:
-        """The places in one finished list whose items keep to the rules. `described` is as for `bound`."""
+    def permits(self, items: Ints, request: QueryBatch) -> Mask:
+        """Which of some items one `bound` request may get, whatever else its list holds."""
         is_permitted = items != UNKNOWN
         if self.rules.eligible.permitted is not None:
             is_permitted &= self.rules.eligible.permitted[items]
-        request = self.bound(QueryBatch.of(Ragged.empty(1)), described)
-        listed = np.where(is_permitted, items, MISSING)[None]
-        places = self._kept(listed, request, listed[:, :0], len(items), Counter())[0]
+        return self._passes(np.where(is_permitted, items, MISSING)[None], request, 0, Counter())[0]
+
+    def sift(self, items: Ints, request: QueryBatch) -> Ints:
+        """The places in one finished list whose items keep to the rules."""
+        listed = np.where(self.permits(items, request), items, MISSING)[None]
+        places = within_caps(listed, self.rules.caps, listed[:, :0], len(items), Counter())[0]
         return places[places != MISSING]
 
     def _sifted(
@@ -128,83 +99,104 @@ class RuledPipeline:
     ) -> tuple[Candidates, Mask]:
         """The items `ahead` count towards the caps."""
         rules, items = self.rules, len(self.rules.eligible.codes)
-        if not (rules.keyed or rules.caps):
-            return self.pipeline.top_k(requests, k, kind, recent)
-        k = rules.eligible.list_length(k)
-        found, from_model = Candidates.none(len(requests), k), np.zeros((len(requests), k), dtype=bool)
-        sizes, is_narrow = np.zeros(len(requests), dtype=np.int64), np.zeros(len(requests), dtype=bool)
+        reserved_places = sum(each.places for each in rules.reserved)
+        length = min(k, rules.eligible.list_length(k) + reserved_places)
+        require_room(reserved_places, k)
+        found, is_ranked = Candidates.none(len(requests), length), np.zeros((len(requests), length), dtype=bool)
+        sizes, filled, is_narrow = (np.zeros(len(requests), dtype=each) for each in (np.int64, np.int64, bool))
         for rule, bindings in zip(rules.keyed, requests.bindings, strict=True):
             sizes += rule.sizes(bindings)
             is_narrow |= (rule.name != "deny") & (rule.sizes(bindings) < _NARROW * items)
 
-        def draw(rows: Ints, depth: int, is_exact: bool, counts: Counter[str]) -> Ints:
+        def draw(rows: Ints, depth: int, is_exact: bool, from_pool: bool = False) -> Ints:
             """Returns the rows that fell short."""
-            short = [rows[:0]]
-            for block in slices(
-                len(rows), max(_ENTRIES_AT_ONCE // max(depth, sizes[rows].max(initial=0) * is_exact), 1)
-            ):
-                own, asked = rows[block], requests.take(rows[block])
+            short, counts = [rows[:0]], Counter[str]() if is_exact else tally
+            widest = max(depth, sizes[rows].max(initial=0) * is_exact)
+            for own in (rows[block] for block in slices(len(rows), max(_ENTRIES_AT_ONCE // widest, 1))):
+                asked, has_more = requests.take(own), np.zeros(len(own), dtype=bool)
+                filtered, has_more = self._in_pool(asked, _POOL * depth) if from_pool else (asked, has_more)
                 for rule, bindings in zip(rules.keyed, asked.bindings, strict=True) if is_exact else ():
-                    asked = rule.applied_to(asked, bindings)
-                lists, marks = self.pipeline.at_depth(asked, depth, kind, recent)
-                places = self._kept(lists.items, asked, ahead[own], k, counts)
-                at, is_filled = (np.arange(len(own))[:, None], places), places != MISSING
-                kept, scores = (
-                    np.where(is_filled, lists.items[at], MISSING),
-                    np.where(is_filled, lists.scores[at], -np.inf),
-                )
-                found.put(own, Candidates(kept, scores, lists.searches))
-                from_model[own] = marks[at] & is_filled
-                short.append(own[~is_filled[:, -1] & (lists.items[:, -1] != MISSING) & (depth < items)])
+                    filtered = rule.applied_to(filtered, bindings)
+                lists, marks = self.pipeline.at_depth(filtered, depth, kind, recent)
+                has_more |= lists.items[:, -1] != MISSING
+                entries = Entries(lists.items, lists.scores, marks).only(self._passes(lists.items, asked, k, counts))
+                reserved = self._reserved(entries, asked, kind, recent, has_more | (kind != "again"))
+                others, placed = entries.without(reserved.items), np.hstack([ahead[own], reserved.items])
+                kept = others.at(within_caps(others.items, rules.caps, placed, length, counts))
+                kept = spread(reserved, kept, rules.reserved, k) if rules.reserved else kept
+                found.put(own, Candidates(kept.items, kept.scores, lists.searches))
+                is_ranked[own], filled[own] = kept.is_ranked, (reserved.items != MISSING).sum(1)
+                short.append(own[(kept.items[:, -1] == MISSING) & has_more & (depth < items)])
             return np.concatenate(short)
 
-        depth = min(max(2 * k, min(5 * k, FROM_MODEL)), items)
-        rows = draw(np.flatnonzero(~is_narrow), depth, False, tally)
-        rows = np.append(rows, np.flatnonzero(is_narrow))
-        while len(rows):
-            rows, depth = draw(rows, depth, True, Counter()), min(_DEEPER * depth, items)
-        return found, from_model
+        first_depth = min(max(2 * length, min(5 * length, FROM_MODEL)), items)
+        needs_pool = self._have_tried_most(requests) & ~is_narrow & (kind != "again" and requests.among is None)
+        short = draw(np.flatnonzero(~is_narrow & ~needs_pool), first_depth, False)
+        for rows, from_pool in (
+            (np.append(short, np.flatnonzero(is_narrow)), False),
+            (np.flatnonzero(needs_pool), True),
+        ):
+            depth = first_depth
+            while len(rows):
+                rows, depth = draw(rows, depth, True, from_pool), min(_DEEPER * depth, items)
+        tally["reserved places"] += int(filled.sum())
+        return found, is_ranked
 
-    def _kept(self, items: Ints, requests: QueryBatch, ahead: Ints, k: int, tally: Counter[str]) -> Ints:
-        """[requests, k]: the places of the first items that keep to the rules, and then MISSING."""
+    def _passes(self, items: Ints, requests: QueryBatch, k: int, tally: Counter[str]) -> Mask:
+        keyed = zip(self.rules.keyed, requests.bindings, strict=True)
+        verdicts = [(rule.name, rule.passes(bindings, items)) for rule, bindings in keyed]
+        verdicts += [(rule.name, rule.passes(requests, items)) for rule in self.rules.by_purchases]
         passes = items != MISSING
-        for rule, bindings in zip(self.rules.keyed, requests.bindings, strict=True):
-            passes, before = passes & rule.passes(bindings, items), passes
-            tally[f"removed by {rule.name}"] += int((before & ~passes)[:, :k].sum())
-        caps, every = self.rules.caps, np.hstack([ahead, np.where(passes, items, MISSING)])
-        groups = np.stack([every * 0 - 1, *(cap.groups[every] for cap in caps)], 2)[..., 1:]
-        places, refused = np.full((len(items), ahead.shape[1] + k), MISSING), np.zeros(len(caps), dtype=np.int64)
-        _within_caps(
-            every,
-            np.ascontiguousarray(groups),
-            np.array([cap.most for cap in caps], dtype=np.int64),
-            ahead.shape[1],
-            places,
-            refused,
-        )
-        tally.update({f"removed by max-per {cap.column}": int(count) for cap, count in zip(caps, refused, strict=True)})
-        return np.where(places == MISSING, MISSING, places - ahead.shape[1])[:, ahead.shape[1] :]
+        for name, verdict in verdicts:
+            tally[f"removed by {name}"] += int((passes & ~verdict)[:, :k].sum())
+            passes &= verdict
+        return passes
 
+    def _reserved(
+        self, drawn: Entries, requests: QueryBatch, kind: Kind | None, recent: int, may_lack: Mask
+    ) -> Entries:
+        """The best items for each reservation. Where too few were drawn, its items are searched by themselves."""
+        taken = drawn.at(drawn.items[:, :0])
+        for (places, mask), own_search in zip(self.rules.reserved, self._for_reserved, strict=True):
+            meeting = drawn.only(mask[drawn.items] & drawn.is_ranked).without(taken.items)
+            best = meeting.at(within_caps(meeting.items, self.rules.caps, taken.items, places, Counter()))
+            if own_search and len(rows := np.flatnonzero((best.items[:, -1] == MISSING) & may_lack)):
+                asked = requests.take(rows).barring(Ragged.without(MISSING, taken.items[rows]))
+                found, is_ranked = own_search._sifted(asked, places, kind, recent, taken.items[rows], Counter())
+                for whole, part in zip(best, (found.items, found.scores, is_ranked), strict=True):
+                    whole[rows, : part.shape[1]] = part
+            taken = taken.followed_by(best)
+        return taken
 
-@kernel
-def _within_caps(items: Array, groups: Array, most: Array, ahead: int, places: Array, refused: Array) -> None:
-    """Takes items in order, unless so many of one of their `groups` are taken. The first `ahead` are taken as given."""
-    for row in range(len(items)):
-        taken = ahead
-        for place in range(ahead):
-            places[row, place] = place if items[row, place] != MISSING else MISSING
-        for place in range(ahead, items.shape[1]):
-            if taken == places.shape[1]:
-                break
-            fits = items[row, place] != MISSING
-            for cap in range(len(most) * fits):
-                group, alike = groups[row, place, cap], 0
-                for earlier in places[row, : taken * (group >= 0)]:
-                    alike += earlier != MISSING and groups[row, earlier, cap] == group
-                if alike >= most[cap]:
-                    refused[cap] += place < places.shape[1]
-                    fits = False
-                    break
-            if fits:
-                places[row, taken] = place
-                taken += 1
+    @cached_property
+    def _for_reserved(self) -> list[Self | None]:
+        return [self._over(each.mask, replace(self.rules, reserved=())) for each in self.rules.reserved]
+
+    def _over(self, mask: Mask, rules: ItemRules) -> Self | None:
+        """None if the rules permit none of those items."""
+        permitted = self.rules.eligible.permitted
+        if not len(codes := np.flatnonzero(mask := mask if permitted is None else mask & permitted)):
+            return None
+        return self.of(self.bundle, replace(rules, eligible=Eligible(codes, (), mask)), novelty=self.pipeline.novelty)
+
+    def _have_tried_most(self, requests: QueryBatch) -> Mask:
+        """The customers with no cart to whom `new-in` leaves under half of the bestsellers, and so few candidates."""
+        is_own_list = requests.is_known & (requests.context.lengths == 0)
+        rules = [rule for rule in self.rules.by_purchases if rule.name == NEW_IN and is_own_list.any()]
+        shares = [rule.passes(requests, self._bestsellers[None, :FROM_MODEL]).mean(1) for rule in rules]
+        return is_own_list & (np.prod(shares, 0) < 0.5)
+
+    def _in_pool(self, requests: QueryBatch, size: int) -> tuple[QueryBatch, Mask]:
+        """Limited to so many bestsellers that keep to the rules, and whether there are further ones."""
+        pool, has_more = self._bestsellers[None], np.zeros(len(requests), dtype=bool)
+        for rule in (each for each in self.rules.by_purchases if each.name == NEW_IN):
+            places = rule.first_passing(requests, pool, min(size, pool.shape[1]))
+            has_more |= (places[:, -1] != MISSING) & (size < pool.shape[1])
+            pool = np.where(places == MISSING, MISSING, np.take_along_axis(pool, places, 1))
+        return replace(requests, among=Ragged.without(MISSING, pool)), has_more
+
+    @cached_property
+    def _bestsellers(self) -> Ints:
+        statistics, codes = self.bundle.store.customers, self.rules.eligible.codes
+        sales = statistics.shares if statistics else self.bundle.vocabulary.counts
+        return codes[np.argsort(-sales[codes], kind="stable")]

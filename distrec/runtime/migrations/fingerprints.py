@@ -96,6 +96,7 @@ def _former_metrics(recipe: "Recipe") -> str:
         parts += [inputs["list"], recipe.settings["score.recent_items"]]
     if model["format_version"] > 1 and (rules := hints["rules"]):  # version 1 had no row for them
         names = "where", "max_per", "boost", "boost_strength", "new_slots"
-        shown = ", ".join(f"{name}={getattr(rules, name)!r}" for name in names)
+        shown = ", ".join(f"{name}={getattr(rules, name.replace('max_per', 'caps'))!r}" for name in names)
         parts += [inputs["rules"], f"Rules(allow=None, deny=None, {shown})"]
+        parts += filter(None, [rules.new_in, rules.buyers_only, rules.reserve, rules.value])
     return fingerprint(*parts)

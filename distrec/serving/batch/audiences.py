@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from distrec.data.query import ListKind
+from distrec.data.query import ListKind, QueryBatch
 from distrec.data.ragged import Ints
 from distrec.data.schema import ITEM, SCORE, USER
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.pairs import pair_scores
 from distrec.recommend.pipeline import Pipeline
+from distrec.recommend.rules.purchases import PurchaseRule
 from distrec.retrieval.search import Gpus
 from distrec.runtime.threads import slices
 
@@ -25,6 +26,7 @@ class AudienceJob:
     k: int
     kind: ListKind
     parts: list[tuple[int, slice]]  # a shard of the purchases, and its rows
+    rules: tuple[PurchaseRule, ...] = ()
 
 
 class AudienceScorer:
@@ -46,9 +48,10 @@ class AudienceScorer:
                 np.tile(job.items, (len(customers), 1)),
             )
             is_owned = histories.owned.contains(np.arange(len(items))[:, None], items)
-            own, places = (
-                np.ones_like(is_owned) if job.kind == "next" else is_owned == (job.kind == "again")
-            ).nonzero()
+            passes = np.ones_like(is_owned) if job.kind == "next" else is_owned == (job.kind == "again")
+            for rule in job.rules:
+                passes &= rule.passes(QueryBatch.of_customers(histories), items)
+            own, places = passes.nonzero()
             scores = pair_scores(self._pipeline, histories, items)[own, places]
             found.append(pl.DataFrame({ITEM: places, USER: shard.users.gather(customers[own]), SCORE: scores}))
         return best_of(pl.concat(found), job.k)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from distrec.data.reading.id_tables import KEY, IdTable, read_id_table, tables_in
+from distrec.data.reading.id_tables import KEY, read_id_table, tables_in
 from distrec.data.reading.log import Log, LogSettings, open_queries
 from distrec.data.schema import QUERY, USER
 from distrec.data.vectors import SuppliedVectors
@@ -55,15 +55,9 @@ class ScoreInputs:
                 f"{settings.users} binds no list. It needs a user column, and one that --allow or --deny has too."
             )
         supplied = SuppliedVectors.find(vectors, log.item_col, scratch) if vectors else None
-        return cls(queries, _rules(settings, allow, deny), supplied, notes)
+        return cls(queries, Rules(allow, deny, **settings.written), supplied, notes)
 
     def fingerprint(self) -> str:
         filters = [table and table.fingerprinted() for table in (self.rules.allow, self.rules.deny)]
         filters += [[name, table.fingerprinted()] for name, table in self.rules.kept]
         return fingerprint([file and file.fingerprint() for file in (self.queries, self.vectors)], filters)
-
-
-def _rules(settings: ScoreSettings, allow: IdTable | None, deny: IdTable | None) -> Rules:
-    return Rules(
-        allow, deny, settings.where, settings.caps, settings.boost, settings.boost_strength, settings.new_slots
-    )

@@ -1,11 +1,13 @@
 """The body of a request with its limits, and the shapes of the answers."""
 
-from typing import Annotated, Literal, Self
+from dataclasses import fields
+from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from distrec.data.query import ITEM_LIST_KINDS, LIST_KINDS, Kind
 from distrec.recommend.eligible import MAX_K
+from distrec.recommend.rules.settings import RULE_NAMES, RuleSettings
 from distrec.runtime.errors import InputError, did_you_mean
 
 MAX_BODY_BYTES = 1 << 20
@@ -16,18 +18,17 @@ _EXPECTED = {
     "user": "text or an integer",
     "store": "text or an integer",
     "list": "new, next, again, together or similar",
-    "where": 'a condition in SQL, such as "price < 100"',
-    "max_per": 'an object such as {"brand": 2}',
-    "boost": "a column's name",
-    "boost_strength": "a number",
-    "new_slots": "a whole number",
     "explain": "true or false",
 }
 
 Ids = Annotated[list[str | int], Field(max_length=MAX_IDS, fail_fast=True)]
+_rules: dict[str, Any] = {
+    each.name: (cast(Any, each.type) | None, Field(None, **each.metadata)) for each in fields(RuleSettings)
+}
+_RuleFields = create_model("RuleFields", **_rules)
 
 
-class RequestBody(BaseModel):
+class RequestBody(_RuleFields, BaseModel):  # type: ignore[misc, valid-type]
     model_config = ConfigDict(strict=True, extra="forbid")
 
     items: Ids = []  # oldest first
@@ -37,12 +38,12 @@ class RequestBody(BaseModel):
     list: Kind | None = None
     store: str | int | None = None
     allow: Ids | None = Field(default=None, min_length=1)
-    where: str | None = Field(default=None, min_length=1)
-    max_per: dict[str, int] = Field(default={}, max_length=10)
-    boost: str | None = None
-    boost_strength: float = 1.0
-    new_slots: int | None = Field(default=None, ge=0)
     explain: bool = False
+
+    @property
+    def rules(self) -> str:
+        """Those that it gives, as JSON."""
+        return self.model_dump_json(include=set(RULE_NAMES), exclude_unset=True, exclude_none=True)
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -107,6 +108,8 @@ def _explain(kind: str, place: tuple[str | int, ...], detail: str) -> str:
         return f"Unknown field {field}.{did_you_mean(field.lower(), known)} The fields are {', '.join(known)}."
     if field == "k":
         return f"k must be a whole number from 1 to {MAX_K:,}."
+    if field in RULE_NAMES:
+        return f"{field} cannot be that. {RequestBody.model_fields[field].description} {detail}."
     if field in _EXPECTED:
         return f"{field} must be {_EXPECTED[field]}."
     if kind == "too_short":

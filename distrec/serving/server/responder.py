@@ -1,5 +1,6 @@
 """One loaded model, and its answers to a batch of requests."""
 
+import json
 from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
@@ -36,7 +37,7 @@ class Responder:
         # The manifest's fingerprint is of data and settings, from which other workers or machines get other weights.
         checksums = {name: [entry["bytes"], entry.get("crc32")] for name, entry in manifest["files"].items()}
         self.identity = {"run": manifest.folder.parent.name, "model": fingerprint(manifest.fingerprint, checksums)}
-        self.bars = rules.bars
+        self._rules, self.bars = rules, rules.bars
         self._ranker = RuledPipeline.online(bundle, rules.for_items_of(bundle), gpus, settings.novelty, settings.index)
         self._under = lru_cache(_KEPT_RULES)(self._with_own_rules)
         items, user = bundle.vocabulary.ids.head(2).to_list(), bundle.customers.any_user() if bundle.customers else None
@@ -51,13 +52,12 @@ class Responder:
             if refusal := self._refusal_of(body.store):
                 answers[row] = refusal
                 continue
-            rules = body.where, tuple(body.max_per.items()), body.boost, body.boost_strength, body.new_slots
             allows = None if body.allow is None else row if self._allows_new_items(body) else -1
-            groups[body.k or self._settings.k, body.list or self._settings.kind, rules, allows].append(row)
+            groups[body.k or self._settings.k, body.list or self._settings.kind, body.rules, allows].append(row)
         for (k, kind, rules, _), rows in groups.items():
             try:
                 answers.update(
-                    zip(rows, self._alike(self._under(*rules), k, kind, [bodies[row] for row in rows]), strict=True)
+                    zip(rows, self._alike(self._under(rules), k, kind, [bodies[row] for row in rows]), strict=True)
                 )
             except InputError as error:
                 answers.update(dict.fromkeys(rows, error))
@@ -71,7 +71,9 @@ class Responder:
             raise refusal
         if self.bars:
             described = pl.DataFrame([_as_text(USER, [user]), _as_text(STORE, [store])])
-            rows = rows[self._ranker.sift(self.bundle.vocabulary.encode(rows[ITEM]), described)]
+            request = with_customers(QueryBatch.of(Ragged.empty(1)), self.bundle, described[USER])
+            codes = self.bundle.vocabulary.encode(rows[ITEM])
+            rows = rows[self._ranker.sift(codes, self._ranker.bound(request, described))]
         return rows.with_columns(pl.int_range(1, pl.len() + 1).alias(RANK)).to_dicts()
 
     def _refusal_of(self, store: str | int | None) -> InputError | None:
@@ -93,19 +95,10 @@ class Responder:
             return False
         return bool((self._encode([body.allow]).values >= self.bundle.trained_items).any())
 
-    def _with_own_rules(
-        self,
-        where: str | None,
-        caps: tuple[tuple[str, int], ...],
-        boost: str | None,
-        strength: float,
-        slots: int | None,
-    ) -> RuledPipeline:
-        own = Rules(where=where, max_per=dict(caps), boost=boost, boost_strength=strength)
-        if not own and slots is None:
+    def _with_own_rules(self, as_json: str) -> RuledPipeline:
+        if not (given := json.loads(as_json)):
             return self._ranker
-        rules = own.added_to(self._ranker.rules, self.bundle)
-        return self._ranker.under(rules if slots is None else replace(rules, new_slots=slots))
+        return self._ranker.under(self._rules.with_request(given, self._ranker.rules, self.bundle))
 
     def _alike(self, ranker: RuledPipeline, k: int, kind: Kind | None, bodies: list[RequestBody]) -> list[Json]:
         asked, denied = self._encode([body.items for body in bodies]), self._encode([body.deny for body in bodies])

@@ -104,7 +104,7 @@ def test_a_cart_finds_its_own_customers_staple_and_a_strangers_cannot(model):
     assert shares[0] > 0.9
     assert shares[1] <= 0.5
     for stranger in ("nobody", None):
-        assert_frame_equal(model.recommend(carts[:5], users=[stranger] * 5), model.recommend(carts[:5]))
+        assert_frame_equal(model.recommend(carts[:5], users=[stranger] * 5).drop("user"), model.recommend(carts[:5]))
 
 
 def test_a_reason_counts_the_customers_last_orders(model, run, quick_cli):
@@ -139,7 +139,7 @@ def test_the_server_gives_the_librarys_lists(model, run):
 
 def test_scoring_actors_give_the_librarys_lists(model, run, quick_cli, ray_address, tmp_path):
     quick_cli("score", run, "--list", "again", "-k", 3, "--out", tmp_path / "again", "--address", ray_address)
-    expected = model.recommend(users=NAMES, k=3, list="again").with_columns(pl.format("u{}", "query").alias("query"))
+    expected = model.recommend(users=NAMES, k=3, list="again").with_columns(query="user").drop("user")
     assert_frame_equal(pl.read_parquet(tmp_path / "again/*.parquet"), expected, check_row_order=False, abs_tol=1e-4)
     shutil.copytree(run, tmp_path / "run"), shutil.copytree(tmp_path / "again", tmp_path / "run/lists")
     published = LiveModel(ServingJob(Location.parse(tmp_path / "run"), ScoreSettings())).published("u17")

@@ -23,46 +23,9 @@ from distrec.serving.server.app import build_app
 from distrec.serving.server.body import Answer, RequestBody
 from distrec.serving.server.live import LiveModel, ServingJob
 from tests.planted import group_of, item
-from tests.recommend.customers.shop import GROUPS, QUICK, SIZE, shop_log
+from tests.recommend.customers.shop import GROUPS, QUICK, SIZE
+from tests.recommend.rules.shop import CARTS, LOG, ROWS, SOLD, TABLE, UNSOLD, USERS, by_query
 from tests.recommend.test_context_lists import grouped_log
-
-LOG = shop_log().drop("order_number")
-SOLD = [item(group, number) for group in range(GROUPS) for number in range(SIZE)]
-UNSOLD = [item(group, 50) for group in range(GROUPS)]
-TABLE = pl.DataFrame(
-    {
-        "item": (ids := SOLD + UNSOLD),
-        "aisle": [f"aisle {group_of(each)}" for each in ids],
-        "brand": [None if place % 17 == 0 else f"b{min(place % 9, 3)}" for place in range(len(ids))],
-        "price": [None if place == 1 else place * 37 % 101 + 0.5 for place in range(len(ids))],
-        "name": [f"Product no. {each} of the shop" for each in ids],
-    }
-)
-ROWS = {row["item"]: row for row in TABLE.to_dicts()}
-CARTS, USERS = [[item(0, 2)], [item(3, 4), item(3, 5)], [], [], [item(5, 5)]], [None, "u3", "u7", None, "u1"]
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("rules") / "run"
-    distrec.fit(LOG, items=TABLE, settings=QUICK, out=folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def model(run):
-    return distrec.load(run)
-
-
-@pytest.fixture(scope="module", params=["atem", "item-knn"])
-def plain(request):
-    """With no second stage, an item's score does not depend on which others may be listed."""
-    return distrec.fit(LOG, items=TABLE, model=request.param, epochs=1)
-
-
-def by_query(lists):
-    found = dict(lists.group_by("query").agg("item").rows())
-    return [found.get(query, []) for query in range(len(CARTS))]
 
 
 def sifted(order, query, k, limit, caps, allow, deny):

@@ -85,9 +85,10 @@ def answers(run):
         found[f"{name}, new slots"] = model.recommend(**each, new_slots=3)
         found[f"{name}, rules"] = model.recommend(**each, where="price < 8", max_per={"aisle": 3})
     newer = distrec.load(run, items=catalog(UNSOLD + 1))
+    found = {name: each.drop("user", strict=False) for name, each in found.items()}
     return found | {
         "seen items": model.recommend(carts, keep_seen=True),
-        "new in known carts": model.recommend(carts, users=users, list="new"),
+        "new in known carts": model.recommend(carts, users=users, list="new").drop("user"),
         "together": model.recommend([[each] for each in items], list="together"),
         "similar": model.similar_items([*items, new[0]]),
         "pairs": model.score_pairs([*users, *users, "unknown"], [*items, *reversed(items), items[0]]),

@@ -43,7 +43,7 @@ def test_customers_get_the_lists_that_they_got_then(stored):
     users = then["query"].unique(maintain_order=True)
     now = model.recommend(users=users, k=5, list="next")
     assert "customer" in model._bundle.rankers and model._bundle.item_encoder and len(now) == 240 * 5
-    assert_frame_equal(now.with_columns(query=users.gather(now["query"])), then, check_dtypes=False, abs_tol=1e-3)
+    assert_frame_equal(now.with_columns(query="user").drop("user"), then, check_dtypes=False, abs_tol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["baskets", "histories"])
