@@ -149,7 +149,7 @@ def test_scoring_actors_give_the_librarys_lists(model, run, quick_cli, ray_addre
     assert "1 queries have an unknown user" in quick_cli(*arguments).stdout
     expected = model.recommend([["g1-05", "g1-06"], ["g1-05"], [], ["g1-05"]], 20, users=["u1", None, "u3", "nobody"])
     found = pl.read_parquet(tmp_path / "carts/*.parquet").cast({"query": pl.Int64})
-    assert_frame_equal(found, expected, check_row_order=False, abs_tol=1e-4)
+    assert_frame_equal(found, expected.drop("user"), check_row_order=False, abs_tol=1e-4)
     (tmp_path / "carts.csv").write_text("query,user,item\n0,u1,g1-05\n0,u2,g1-06\n")
     assert "more than one user" in quick_cli(*arguments, "--overwrite", status=2).stderr
 
