@@ -127,7 +127,7 @@ class Backtest:
         )
         return truths.keep(is_repeat == (kind == "again"))
 
-    def carts(self, most: int, every_basket: bool = False) -> CustomerCases:
+    def carts(self, most: int | None, every_basket: bool = False) -> CustomerCases:
         """Each item of the next basket, or of every later one, given the rest and the customer."""
         baskets, owners = self.next_baskets, np.arange(len(self))
         if every_basket:

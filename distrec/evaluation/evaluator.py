@@ -31,7 +31,7 @@ from distrec.retrieval.search import Gpus
 
 ANONYMOUS = "anonymous"  # the task of the test slice's own cases. The others are a replay's lists, and its carts.
 NEW_ITEMS = "new items"  # those of its cases whose target was first sold after the cut, among such items
-_MOST_CUSTOMERS, _MOST_CARTS, _MOST_VALIDATION_CASES = 4000, 6000, 15_000
+_MOST_CUSTOMERS, _MOST_CARTS, _MOST_VALIDATION_CASES, _MOST_UNJUDGED = 4000, 6000, 15_000, 2500
 Part = Literal["ranker", "customer", "learning"]
 
 
@@ -63,7 +63,7 @@ class EvaluationJob:
     recent_items: int = RECENT_ITEMS
     block_size: int = field(default_factory=lambda: CASES_IN_A_BLOCK)  # the driver's, on every node
     held_out: str = TEST  # or VALIDATION
-    most_anonymous: int | None = None
+    judged: str | None = None  # the task that the verdict is on. With one, the others get fewer cases.
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -79,7 +79,8 @@ class EvaluationJob:
     @cached_property
     def test_set(self) -> EvaluationSet:
         rows, counts = read_all(self.prepared.shards(self.held_out)), self.prepared.train_vocabulary().counts
-        cases = Cases.of(rows, self.most_anonymous if self.held_out == TEST else _MOST_VALIDATION_CASES)
+        most = _MOST_VALIDATION_CASES if self.held_out != TEST else self._most(ANONYMOUS, None)
+        cases = Cases.of(rows, most)
         return EvaluationSet(cases, counts, self.settings, self.keep_seen, self.block_size)
 
     @cached_property
@@ -96,8 +97,12 @@ class EvaluationJob:
         night = self.prepared, self.cut, timeline.end if self.held_out == TEST else timeline.test, _MOST_CUSTOMERS
         backtest = Backtest.of(*night)
         cases: dict[str, CustomerCases] = {kind: backtest.cases(kind) for kind in LIST_KINDS}
-        cases[CART] = backtest.carts(_MOST_CARTS)
+        cases = {kind: each.take(np.arange(len(each))[: self._most(kind, None)]) for kind, each in cases.items()}
+        cases[CART] = backtest.carts(self._most(CART, _MOST_CARTS))
         return {task: BacktestSet(each, self.settings) for task, each in cases.items()}
+
+    def _most(self, task: str, cases: int | None) -> int | None:
+        return cases if self.judged in (None, task) else _MOST_UNJUDGED
 
     def set_of(self, task: str) -> EvaluationSet | BacktestSet:
         return (

@@ -44,6 +44,8 @@ _STAY_ON_THIS_MACHINE = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+# Our workers have an environment of their own, so Ray's ready ones would stay idle. Nothing reads its metrics.
+_UNUSED = "RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver", "RAY_enable_metrics_collection"
 _LONGEST_SOCKET_FOLDER = 20  # Ray adds some 80 bytes to it, and a socket's path holds about 100
 _CONNECT_SECONDS, _DYING_SECONDS = 10, 5
 _LONGEST_CAUSE = 300
@@ -103,7 +105,7 @@ def _local(cpus: int) -> Iterator[Path]:
     ):
         # Ray asks cloud metadata addresses where it runs, unless it finds this file in HOME.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        os.environ.update(_STAY_ON_THIS_MACHINE, RAY_AUTH_TOKEN=secrets.token_hex(32))
+        os.environ.update(_STAY_ON_THIS_MACHINE | dict.fromkeys(_UNUSED, "0"), RAY_AUTH_TOKEN=secrets.token_hex(32))
         os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=home)
 
         try:

@@ -32,7 +32,7 @@ from distrec.training.validation import FEWEST_CASES, validate
 
 _FEWEST_STEPS_AN_EPOCH = 50  # as patience counts them
 _VALIDATION_SCORES, _FEWEST_BY_DEFAULT = 3 * 10**9, 300  # cases times items, where there is no GPU
-_SCORES_AN_INSTANCE = 40
+_SCORES_AN_INSTANCE = 15
 
 
 @dataclass

@@ -17,7 +17,7 @@ from distrec.evaluation.verdict import describe, verdict
 from distrec.models.registry import BASELINES
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.training.counting import counted_as_of, tuned_settings
-from distrec.workflows.parts import fitted_side_by_side
+from distrec.workflows.baselines import fitted_side_by_side
 from distrec.workflows.run import Run
 
 COUNTING = (RECENT_POPULAR, "own-top", "tifu-knn")

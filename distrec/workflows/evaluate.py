@@ -1,7 +1,7 @@
 """The `evaluate` stage: the evaluated model beside the baselines, on the test slice."""
 
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from json import JSONDecodeError
 from typing import Any
 
@@ -34,7 +34,6 @@ from distrec.workflows.summary import summarise
 from distrec.workflows.variants import variants_of
 
 _GENERATOR = "distrec evaluate"  # stands at the top of both files
-_CASES_BESIDE_CUSTOMERS = 6000  # anonymous ones, where the verdict is on other lists
 _KIND, _NOTABLE_SHARE = "metrics", 0.05
 # These change no figure, or count by what they lead to.
 _OF_LISTS_ALONE = "k", "queries", "per", "allow", "deny", "users", "keep_seen", "list", "index", "recall"
@@ -112,9 +111,8 @@ def _evaluation(
     models = {bundle.name: ModelSpec(manifest)} | {each.name: each.spec for each in variants}
     score = run.config.score
     job = EvaluationJob(
-        prepared, {ANONYMOUS: models}, run.config.evaluate, keeps_seen(run, manifest), score.recent_items
+        prepared, {ANONYMOUS: models}, run.config.evaluate, keeps_seen(run, manifest), score.recent_items, judged=judged
     )
-    job = job if judged == ANONYMOUS else replace(job, most_anonymous=_CASES_BESIDE_CUSTOMERS)
     test_set = job.test_set
     groups, headline = test_set.groups, job.settings.headline
     run.console.say(f"Evaluating on {len(test_set.cases):,} test cases from {groups:,} {prepared.unit}", style="bold")

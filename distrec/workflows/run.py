@@ -2,10 +2,12 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -31,6 +33,7 @@ class Run:
     cluster: Cluster
     may_use_ray: bool
     _locks: ExitStack
+    begun: dict[Hashable, Future[Any]] = field(default_factory=dict)  # a later stage's work, by what it depends on
     _claimed: list[Location] = field(default_factory=list)
 
     def claim(self) -> None:

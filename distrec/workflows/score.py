@@ -31,12 +31,14 @@ from distrec.serving.batch.parts import parts_of
 from distrec.serving.batch.scorer import Scorer, ScoringJob, part_name
 from distrec.serving.batch.settings import ScoreSettings
 from distrec.workflows.catalog import digest_of, read_catalog, with_newer_catalog
+from distrec.workflows.parts import on_workers, workers_for
 from distrec.workflows.run import Run
 from distrec.workflows.shipped import shipped_list
 
 KIND = "lists"
 _COUNTS = ("queries", "rows", "popular", "unknown_items", "unknown_users", "unknown_filter_ids", "new_items")
 _IN_INPUTS = [f"score.{name}" for name in ("queries", "per", "allow", "deny", "users")]
+_MOST_SCORES_HERE, _LEAST_SCORES_A_LIST = 2 * 10**9, 20_000  # about a minute of one core. Features cost the latter.
 _REMOVED = "removed by "
 _WAYS = ("proved", "approximate", "scanned")  # in which the model's lists were found
 
@@ -85,7 +87,7 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
         files = run.prepared_for(bundle).user_queries() if per == "user" else _staged(inputs, vocabulary, run, draft)
         parts = parts_of(files, eligible.list_length(settings.k))
         job = ScoringJob(bundle if is_mapped else loaded, rules, settings, per, parts, draft)
-        tally, tuning = _on_ray(run, job, loaded, per)
+        tally, tuning = _scored(run, job, loaded, per)
         for name in set(draft.names()) - {part_name(part) for part in range(len(parts))}:
             draft.file(name).remove()
         tally.update(unknown_filter_ids=len(eligible.unknown_ids), new_items=len(vocabulary) - bundle["items"])
@@ -189,19 +191,16 @@ def _staged(inputs: ScoreInputs, vocabulary: Vocabulary, run: Run, draft: Draft)
     return write_queries(frames, draft, "queries-")
 
 
-def _on_ray(run: Run, job: ScoringJob, bundle: Bundle, per: str) -> tuple[Counter[str], Tuning]:
+def _scored(run: Run, job: ScoringJob, bundle: Bundle, per: str) -> tuple[Counter[str], Tuning]:
     if not job.parts:
         raise InputError("There are no queries to score: no row of the file has a query id.")
-    on_cpus = bundle.needs_no_gpu or job.settings.list == "similar"
-    workers = run.cluster.workers(len(job.parts), gpu_bytes=bundle.vector_bytes, on_cpus=on_cpus)
-    from distrec.serving.batch.on_ray import map_parts  # Ray is imported only once the cluster has set it up
-
-    run.console.say(f"Scoring a list per {per} on {workers}", style="bold")
-    counts, tunings = Counter[str](), list[Tuning]()
-    parts = map_parts(Scorer, replace(job, workers=workers.count), len(job.parts), workers, run.console.say)
-    for done in run.console.track(
-        parts, sum(part.queries for part in job.parts), "lists", lambda each: each.counts["queries"]
-    ):
+    queries, counts, tunings = sum(part.queries for part in job.parts), Counter[str](), list[Tuning]()
+    is_large = queries * max(len(bundle.vocabulary), _LEAST_SCORES_A_LIST) > _MOST_SCORES_HERE
+    workers = workers_for(run, len(job.parts), is_large, lambda: [bundle] * (job.settings.list != "similar"))
+    run.console.say(f"Scoring a list per {per} " + (f"on {workers}" if workers else "in this process"), style="bold")
+    job = replace(job, workers=workers.count) if workers else replace(job, bundle=bundle)
+    parts = on_workers(run, workers, Scorer, job, len(job.parts))
+    for done in run.console.track(parts, queries, "lists", lambda each: each.counts["queries"]):
         if done.tuning not in tunings:
             tunings.append(done.tuning)
             for sentence in (*done.warnings, *_said_of(done.tuning, job.settings, bundle)):

@@ -2,7 +2,10 @@
 
 from distrec.runtime.run_layout import LISTS
 from distrec.serving.batch.inputs import ScoreInputs
+from distrec.training.job import Job, ModelJob
+from distrec.workflows.baselines import begin_baselines
 from distrec.workflows.evaluate import evaluate
+from distrec.workflows.launch import on_ray
 from distrec.workflows.prepare import prepare
 from distrec.workflows.report import item_names
 from distrec.workflows.run import Run
@@ -17,6 +20,12 @@ def whole_job(run: Run, logs: list[str]) -> None:
     prepared = prepare(run, logs, ray_is_next=True)
     item_names(run, prepared)  # a bad file is refused now rather than after training
     check_before_training(run, score_inputs, prepared, run.folder / LISTS)
-    train(run, prepared)
+
+    def launch(run: Run, job: Job) -> None:
+        if isinstance(job, ModelJob):
+            begin_baselines(run, prepared)
+        on_ray(run, job)
+
+    train(run, prepared, launch)
     evaluate(run, lists_are_next=True)
     score(run, run.folder / LISTS, has_catalog=True)

@@ -1,4 +1,4 @@
-"""A scoring job that is stopped and run again. Its actors work in this process, so that it stops at a chosen part."""
+"""A scoring job that is stopped and run again. It stops at a chosen part."""
 
 import polars as pl
 import pytest
@@ -8,9 +8,7 @@ import distrec
 from distrec.data import query_files
 from distrec.recommend.pipeline import Pipeline
 from distrec.runtime.artifacts import Manifest
-from distrec.runtime.cluster import Cluster, Workers
 from distrec.runtime.location import Location
-from distrec.serving.batch import on_ray
 
 QUERIES = {f"q{number:02}": [f"g{number % 8}-0{number % 7}", "NEW"][number % 10 == 0 :] for number in range(50)}
 
@@ -23,19 +21,18 @@ def out(request, tmp_path):
 @pytest.fixture
 def score(quick_cli, planted_run, tmp_path, out, monkeypatch):
     """Returns how many queries the model was asked. With `parts`, the job fails after so many."""
-    monkeypatch.setattr(Cluster, "workers", lambda *_, **__: Workers(1, 1))
     asked, top_k = [], Pipeline.top_k
     monkeypatch.setattr(
         Pipeline, "top_k", lambda self, rows, *rest: asked.append(len(rows)) or top_k(self, rows, *rest)
     )
 
     def run(queries, *arguments, parts=None, part_size=10):
-        def map_parts(start, job, count, *_):
+        def on_workers(run, workers, start, job, count):
             yield from map(start(job, []), range(parts or count))
             if parts:
                 raise OSError("The node is lost.")
 
-        monkeypatch.setattr(on_ray, "map_parts", map_parts)
+        monkeypatch.setattr("distrec.workflows.score.on_workers", on_workers)
         monkeypatch.setattr(query_files, "QUERIES_A_TASK", part_size)
         file = tmp_path / f"{len(queries)}.csv"
         if not file.exists():
