@@ -118,6 +118,8 @@ class Ragged:
 
     def followed_by(self, other: Self) -> Self:
         """Each row, and then the same row of `other`."""
+        if len(self) == 1 and not self.columns and len(self.values):  # as for each source of a lone query
+            return type(self)(np.concatenate([self.values, other.values]), self.offsets + other.offsets)
         order = np.argsort(np.concatenate([self.rows, other.rows]), kind="stable")
         both = self.stack([self, other])
         return type(self)(both.values[order], self.offsets + other.offsets, both._columns_at(order))

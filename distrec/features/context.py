@@ -4,7 +4,7 @@ import numpy as np
 
 from distrec.data.ragged import Floats
 from distrec.features import history
-from distrec.features.context_sums import HALF_LIVES, as_shares
+from distrec.features.context_sums import HALF_LIVES
 from distrec.features.view import Columns, Pairs
 from distrec.sparse.matrices import as_matrix, largest, product_at, unit_rows, values_at, with_values
 
@@ -42,7 +42,7 @@ def ease(pairs: Pairs) -> Columns:
 
 def similar_baskets(pairs: Pairs) -> Columns:
     sums = pairs.view.context
-    sharper = as_shares(with_values(sums.near_baskets, sums.near_baskets.data**4))
+    sharper = unit_rows(with_values(sums.near_baskets, sums.near_baskets.data**4), 1)
     votes = values_at(sums.votes, pairs.items), product_at(sharper, sums.statistics.baskets, pairs.items)
     return [_squashed(each, 0.01) for each in votes]
 

@@ -12,7 +12,7 @@ from distrec.data.ragged import Ints, Mask, Ragged
 from distrec.data.schema import TIME
 from distrec.features.basket_statistics import BasketStatistics
 from distrec.features.corpus import STRETCH
-from distrec.sparse.matrices import as_matrix, largest, product, rows_of, unit_rows, with_values
+from distrec.sparse.matrices import as_matrix, largest, product, unit_rows, with_values
 
 _LONGEST_BASKET = 64
 HALF_LIVES = (2, 12)  # in stretches of time
@@ -29,7 +29,7 @@ class ContextSums:
         self.weights = _DECAY**self.lags if in_order else np.ones(len(read.values))
         self.cosines = product(self.weighed(self.weights), statistics.cosines)
         self.near_baskets, self.pair_baskets = self._similar_baskets()
-        self.votes = product(as_shares(self.near_baskets), statistics.baskets)
+        self.votes = product(unit_rows(self.near_baskets, 1), statistics.baskets)
 
     def weighed(self, weights: NDArray[Any]) -> csr_array:
         """[queries, items], from a weight for each item that is read."""
@@ -75,7 +75,3 @@ class ContextSums:
             with_values(shared, each) for each in (shared.data.real / np.sqrt(sizes), counts * ((counts - 1) / sizes))
         )
         return largest(similar, _NEAREST_BASKETS), largest(pairs, 2 * _NEAREST_BASKETS)
-
-
-def as_shares(matrix: csr_array) -> csr_array:
-    return with_values(matrix, matrix.data / np.maximum(matrix.sum(1), 1e-30)[rows_of(matrix)])

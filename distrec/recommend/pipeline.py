@@ -5,6 +5,7 @@
 A `Configuration` names the parts for each kind of query. Rules that differ from list to list are applied around it.
 """
 
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -39,11 +40,12 @@ from distrec.retrieval.search import Gpus, IndexKind, Subset, search_for
 from distrec.retrieval.similar import SimilarItems
 from distrec.retrieval.sources import MODEL, SOURCES, Indexes, merged
 from distrec.runtime.errors import InputError
-from distrec.runtime.threads import in_threads, once, slices
+from distrec.runtime.threads import in_threads, once, slices, torch_threads
 
 RECENT_ITEMS = 50
 # A search gains from many contexts at once. A customer's features are wide, and gain from staying in the cache.
 _CONTEXTS_AT_ONCE, _CUSTOMERS_AT_ONCE, _FEWEST_A_THREAD, _USUAL_CANDIDATES = 1024, 128, 64, 400
+_FEWEST_SCORES_TO_SHARE = 200_000  # among torch's threads, which spin while they wait for each other
 
 
 class Pipeline:
@@ -114,9 +116,9 @@ class Pipeline:
             is_ranked[rows] = lists.items != MISSING
             found.put(rows, backfilled(lists, own, self._popular))
 
-        in_threads(
-            answer, [rows[at] for rows, most in groups for at in slices(len(rows), _block_size(len(rows), most, k))]
-        )
+        blocks = [rows[at] for rows, most in groups for at in slices(len(rows), _block_size(len(rows), most, k))]
+        with torch_threads(1) if len(batch) * len(self.eligible.codes) < _FEWEST_SCORES_TO_SHARE else nullcontext():
+            in_threads(answer, blocks)
         return found, is_ranked
 
     def configured(self, batch: QueryBatch, kind: Kind | None, recent: int) -> tuple[Configuration, QueryBatch]:

@@ -14,7 +14,7 @@ def best_of(scores: csr_array, k: int, eligible: Mask, exclude: Ragged) -> Candi
     if np.isnan(scores.data).any():
         raise DamagedModelError
     scores = largest(scores, k, eligible, exclude)
-    offered = Ragged.from_lengths(scores.indices, np.diff(scores.indptr))
+    offered = Ragged(scores.indices, scores.indptr)
     items = offered.padded(MISSING)
     values = np.zeros(items.shape, dtype=np.float32)
     values[offered.rows, offered.positions] = scores.data

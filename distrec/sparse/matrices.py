@@ -1,6 +1,5 @@
 """Multiplying, pruning and storing sparse matrices."""
 
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -11,26 +10,20 @@ from scipy.sparse import csr_array
 from distrec.data.ragged import Floats, Ints, Mask, Ragged
 from distrec.sparse import kernels
 
-_EVERY_COLUMN = np.empty(0, dtype=bool)
+_EVERY_COLUMN, _BLANK = np.empty(0, dtype=bool), csr_array((1, 1))
 
 
 def as_matrix(rows: Ragged, columns: int, values: NDArray[Any] | None = None) -> csr_array:
-    values = np.ones(len(rows.values)) if values is None else values
-    index = np.int32 if len(values) < 2**31 else np.int64  # SciPy would widen the other side of a product to match
-    return csr_array(
-        (values.astype(np.float32), rows.values.astype(index), rows.offsets.astype(index)), shape=(len(rows), columns)
-    )
+    values = np.ones(len(rows.values), np.float32) if values is None else values.astype(np.float32)
+    return _matrix(values, rows.values, rows.offsets, columns)
 
 
 def product(left: csr_array, table: csr_array) -> csr_array:
     """`left @ table`."""
-    entries = np.append(0, (table.indptr[left.indices + 1] - table.indptr[left.indices]).cumsum())
-    most = np.diff(entries[left.indptr]).clip(max=table.shape[1])
-    values, columns, ends = (
-        np.empty(most.sum() + 1, _arrays(left)[0].dtype),
-        np.empty(most.sum() + 1, np.int32),
-        np.zeros(len(most) + 1, int),
-    )
+    entries = Ragged.from_lengths((), table.indptr[left.indices + 1] - table.indptr[left.indices]).offsets[left.indptr]
+    most = np.minimum(entries[1:] - entries[:-1], table.shape[1])
+    room, ends = most.sum() + 1, np.zeros(len(most) + 1, int)
+    values, columns = np.empty(room, _arrays(left)[0].dtype), np.empty(room, np.int32)
     if len(most):
         kernels.product(_arrays(left), _arrays(table), most, (values, columns, ends))
     return _matrix(values, columns, ends, table.shape[1])
@@ -59,7 +52,7 @@ def largest(matrix: csr_array, k: int, eligible: Mask = _EVERY_COLUMN, exclude: 
     Of equal ones the lower columns stay.
     """
     exclude = Ragged.empty(matrix.shape[0]) if exclude is None else exclude
-    keys, ends = np.empty(np.diff(matrix.indptr).clip(max=k).sum(), np.int64), np.zeros(matrix.shape[0] + 1, np.int64)
+    keys, ends = np.empty(np.minimum(lengths_of(matrix), k).sum(), np.int64), np.zeros(matrix.shape[0] + 1, np.int64)
     if len(keys):
         kernels.largest(_arrays(matrix), eligible, exclude.values, exclude.offsets, k, keys, ends)
     values, columns = (keys >> 32).astype(np.int32).view(np.float32), 0x7FFFFFFF - keys.astype(np.int32)
@@ -74,21 +67,28 @@ def _arrays(matrix: csr_array) -> kernels.Matrix:
     )
 
 
-def _matrix(values: Floats, columns: NDArray[np.int32], ends: Ints, width: int) -> csr_array:
-    offsets = ends.astype(np.int32) if ends[-1] < 2**31 else ends
-    return csr_array((values[: ends[-1]], columns[: ends[-1]], offsets), shape=(len(ends) - 1, width))
+def _matrix(values: NDArray[Any], columns: NDArray[Any], ends: NDArray[Any], width: int) -> csr_array:
+    """Without SciPy's constructor, whose checks take longer than most of a lone query's products."""
+    index = np.int32 if ends[-1] < 2**31 else np.int64  # SciPy would widen the other side of a product to match
+    matrix = object.__new__(csr_array)
+    arrays = {"data": values[: ends[-1]], "indices": columns[: ends[-1]].astype(index), "indptr": ends.astype(index)}
+    vars(matrix).update(vars(_BLANK), _shape=(len(ends) - 1, int(width)), **arrays)
+    return matrix
 
 
 def only(matrix: csr_array, entries: Mask) -> csr_array:
     places = entries.nonzero()[0]
-    starts = np.searchsorted(places, matrix.indptr).astype(matrix.indptr.dtype)
-    return csr_array((matrix.data[places], matrix.indices[places], starts), shape=matrix.shape)
+    return _matrix(matrix.data[places], matrix.indices[places], places.searchsorted(matrix.indptr), matrix.shape[1])
 
 
 def with_values(matrix: csr_array, values: NDArray[Any]) -> csr_array:
-    other = copy(matrix)  # SciPy's constructor would check the structure again
-    other.data = values
+    other = object.__new__(csr_array)
+    vars(other).update(vars(matrix), data=values)
     return other
+
+
+def lengths_of(matrix: csr_array) -> NDArray[Any]:
+    return matrix.indptr[1:] - matrix.indptr[:-1]
 
 
 def grown(matrix: csr_array, rows: int, columns: int) -> csr_array:
@@ -105,7 +105,7 @@ def unit_rows(matrix: csr_array, power: int) -> csr_array:
 
 def rows_of(matrix: csr_array) -> Ints:
     """Each entry's row."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    return np.arange(matrix.shape[0]).repeat(lengths_of(matrix))
 
 
 def to_tensors(name: str, matrix: csr_array) -> dict[str, torch.Tensor]:
