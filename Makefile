@@ -9,7 +9,7 @@ install: .venv/installed
 # The stamp keeps later calls off the network until the dependencies change.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) --quiet --constraint constraints.txt --editable ".[demo,dev,imf,mlflow,redis,serve,text]"
+	$(INSTALL) --quiet --constraint constraints.txt --editable ".[delta,demo,dev,iceberg,imf,mlflow,postgres,redis,serve,text]"
 	touch $@
 
 demo: install
@@ -17,6 +17,7 @@ demo: install
 
 # Files are handed out in order, so that the slow ones in tests/cli start first.
 test: install
+	.ci/packages
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install

@@ -6,7 +6,7 @@
 - `sys.executable` costs three seconds to import torch, and a minute for a job on Ray.
 
 `planted_csv` and `planted_run` are a log with a known answer and a model of it. tests/cluster.py has `ray_address`, a
-running cluster of three CPUs, and `bucket`, on an S3 server. tests/servers.py has `redis_url`.
+running cluster of three CPUs, and `bucket`, on an S3 server. tests/servers.py has `redis_url` and `postgres_url`.
 """
 
 import os

@@ -26,7 +26,7 @@ from distrec.workflows.flags import (
     Flag,
 )
 
-_LOG_HELP = "a file, folder, glob or URI: CSV, TSV, Parquet, JSON Lines or Excel"
+_LOG_HELP = "a file, folder, glob or URI: CSV, TSV, Parquet, JSON Lines, Excel, Delta, Iceberg, PostgreSQL or SQLite"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -97,7 +97,9 @@ def command_line() -> argparse.ArgumentParser:
     rollback.add_argument("--to", dest="version", metavar="VERSION", help="a name that `distrec versions` lists")
 
     nightly = command("nightly", "a dated run that is published if it passes the gate; see jobs/nightly.toml")
-    nightly.add_argument("--date", type=_day, default=datetime.now(UTC).date(), help="names the run (default: today)")
+    nightly.add_argument(
+        "--date", type=_day, default=datetime.now(UTC).date(), help="for the run and {date} (default: today)"
+    )
     _add_settings(nightly, [STORE_FLAG, *CLUSTER_FLAGS])
 
     recommend = command("recommend", "print one list")

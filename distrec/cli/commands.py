@@ -95,9 +95,8 @@ def execute(arguments: Namespace) -> None:
 def _config(arguments: Namespace, console: Console) -> Config:
     flags = {flag.setting: value for flag in ALL_FLAGS if (value := getattr(arguments, flag.setting, None)) is not None}
     presets = demo.settings() if arguments.command == "demo" else {}
-    config = Config.read(
-        arguments.config, presets | parse_assignments(arguments.set) | flags, vars(arguments).get("classes") or ()
-    )
+    overrides, others = presets | parse_assignments(arguments.set) | flags, vars(arguments)
+    config = Config.read(arguments.config, overrides, others.get("classes") or (), others.get("date"))
     _note_idle_settings(arguments, console)
     torch.set_num_threads(config.cluster.threads or min(torch.get_num_threads(), usable_cores()))
     return demo.with_lists(config) if arguments.command == "demo" else config

@@ -15,6 +15,7 @@ from distrec.data.reading.columns import LogSettings, column_like_logs, find_col
 from distrec.data.reading.files import File, reading
 from distrec.data.reading.formats.columnar import PARQUET, Parquet, frame_table
 from distrec.data.reading.formats.table import Column, Table
+from distrec.data.reading.formats.warehouse import Input
 from distrec.data.reading.id_values import clean_ids, common_id_dtype
 from distrec.data.reading.sources import find_files
 from distrec.data.schema import ITEM, VECTOR
@@ -90,7 +91,7 @@ def read_vectors(manifest: Manifest, phase: str) -> ItemVectors:
 class SuppliedVectors:
     """A user's file, folder or glob of vectors."""
 
-    files: list[File]
+    files: list[Input]
     item_col: str | None  # the log's, which serves where no column is named item
 
     @classmethod
@@ -102,7 +103,7 @@ class SuppliedVectors:
 
     def provenances(self) -> list[Provenance]:
         """Of the files that distrec exported. Call after `read`, which checks them."""
-        notes = (pl.read_parquet_metadata(file.path).get(_PROVENANCE) for file in self.files)
+        notes = (pl.read_parquet_metadata(file.path).get(_PROVENANCE) for file in self.files if isinstance(file, File))
         return [Provenance(**json.loads(note)) for note in notes if note]
 
     def read(self) -> ItemVectors:
@@ -134,7 +135,9 @@ def _checked(tables: Sequence[Table], item_col: str | None) -> ItemVectors:
     return ItemVectors(rows[ITEM], matrix)
 
 
-def _parquet(file: File) -> Table:
+def _parquet(file: Input) -> Table:
+    if not isinstance(file, File):
+        return file
     if not file.starts_with(PARQUET):
         raise InputError(f"{file.name} is not Parquet. Save the vectors as Parquet with columns item and vector.")
     with reading(file.name):

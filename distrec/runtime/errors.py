@@ -3,10 +3,15 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class InputError(ValueError):
     """Bad input or usage. The message names the cause and the remedy."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_credentials(message))
 
 
 class DamagedModelError(InputError):
@@ -46,6 +51,23 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
+def import_extra(module: str, extra: str, needed_by: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(f'{needed_by} needs an extra. Run `pip install ".[{extra}]"` in the project.') from None
+
+
 def without_credentials(text: str) -> str:
-    """A message may repeat a URI as the user wrote it, with `KEY:SECRET@` or a signature in it."""
-    return re.sub(r"(?<=://)[^\s/:]*:[^\s@]*@|(?<=[?&]sig=)[^\s&]+", "", text)
+    """A message may repeat a URI as the user wrote it, with a password, `KEY:SECRET@` or a signature in it."""
+    text = re.sub(r"(\b(?:postgres(?:ql)?|rediss?)(?:\+\w+)?://[^\s/:]*):\S*@", r"\1@", text)
+    return re.sub(r"(?<=://)[^\s/:]*:[^\s@]*@|(?:(?<=[?&]sig=)|(?<=[?&]password=))[^\s&]+", "", text)
+
+
+def scrubbed(value: Any) -> Any:
+    """JSON whose text is `without_credentials`, for what is stored."""
+    if isinstance(value, dict):
+        return {key: scrubbed(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(scrubbed, value)]
+    return without_credentials(value) if isinstance(value, str) and "://" in value else value

@@ -77,6 +77,23 @@ class Location:
     def is_local(self) -> bool:
         return not self.scheme
 
+    @property
+    def storage_options(self) -> dict[str, str]:
+        """What Polars and delta-rs need in order to reach the same S3 server, as the same user."""
+        if self.scheme != "s3":
+            return {}
+        ours = self.filesystem.__reduce__()[1][0]
+        endpoint = ours["endpoint_override"]
+        options = {
+            "aws_access_key_id": ours["access_key"],
+            "aws_secret_access_key": ours["secret_key"],
+            "aws_session_token": ours["session_token"],
+            "aws_region": self.filesystem.region,
+            "aws_endpoint_url": endpoint and (endpoint if "://" in endpoint else f"{ours['scheme']}://{endpoint}"),
+            "aws_allow_http": endpoint and "true",
+        }
+        return {name: value for name, value in options.items() if value}
+
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)
 

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
+from datetime import UTC, date, datetime
 from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -59,7 +60,7 @@ SECTIONS: dict[str, type[Any]] = {
 }
 MODEL_NAME, SPACE = "model.name", "tune.space"
 DEFAULT_MODELS = {BASKETS: "atem-mix", HISTORIES: "mdn"}
-_LONGEST_FILE = 1_000_000
+_LONGEST_FILE, _DATE = 1_000_000, "{date}"
 
 
 class ChosenModel(NamedTuple):
@@ -99,10 +100,19 @@ class Config:
 
     @classmethod
     def read(
-        cls, file: str | None = None, overrides: Mapping[str, Any] | None = None, classes: Iterable[Any] = ()
+        cls,
+        file: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        classes: Iterable[Any] = (),
+        day: date | None = None,
     ) -> Self:
-        """`classes` are further models of the user's, which the runs that a command opens may hold."""
+        """`classes` are further models of the user's, which the runs that a command opens may hold.
+
+        `{date}` in a setting stands for `day`, or else for `data.until`, or else for today.
+        """
         given = _with_one_space((_read_toml(file) if file is not None else {}) | dotted(overrides or {}))
+        until = str(given.get("data.until", _DATE)).replace(_DATE, str(datetime.now(UTC).date()))
+        given = {key: _dated(value, str(day or until)) for key, value in given.items()}
         trained = [given[MODEL_NAME]] if is_users(given.get(MODEL_NAME)) else []
         own = tuple(map(user_model, [*trained, *classes]))
         return cls._checked(given | ({MODEL_NAME: own[0].name} if trained else {}), own)
@@ -192,6 +202,12 @@ def as_sections(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         if value is not None:
             sections.setdefault(key.partition(".")[0], {})[key.partition(".")[2]] = value
     return sections
+
+
+def _dated(value: Any, day: str) -> Any:
+    if isinstance(value, list):
+        return [_dated(each, day) for each in value]
+    return value.replace(_DATE, day) if isinstance(value, str) else value
 
 
 def _with_one_space(given: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,8 @@ import polars as pl
 
 from distrec.data.preparing.purchase_rules import PurchaseRules, Words
 from distrec.data.reading.columns import NONE, LogSettings, flag_for
-from distrec.data.reading.formats.table import Table, shortened
+from distrec.data.reading.formats.table import CHUNK_ROWS, Table, shortened
+from distrec.data.reading.formats.warehouse import Warehouse
 from distrec.data.reading.guesses import ids_stand_on_first_rows, likely_columns
 from distrec.data.reading.log import Log, Source
 from distrec.data.reading.orders import basket_fields, filled_in, partly_given
@@ -28,6 +29,9 @@ _ROWS_SHOWN = 5
 def inspect(logs: Sequence[str], config: Config, config_file: str | None, console: Console) -> None:
     with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
         source = Source.of_log(logs, config.log, Path(scratch))
+        for each in source.files:
+            if isinstance(each, Warehouse):
+                each.most_rows = CHUNK_ROWS
         guesses: dict[str, Any] = {}
         if table := next((table for table in source.tables if table.headers), None):
             _show_table(table, len(source.tables) - 1, console)

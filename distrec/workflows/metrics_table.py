@@ -74,7 +74,7 @@ def _read(run: Run, prepared: Prepared, given: Any) -> pl.DataFrame:
     stored, dropped = prepared.manifest["settings"], Counter[str]()
     data, settings = (
         DataSettings(**stored["data"]),
-        replace(run.config.log_like(stored["log"]), orders=None, weight_col=None),
+        replace(run.config.log_like(stored["log"]), orders=None, weight_col=None, sql=run.config.log.sql),
     )
     source = Source.of_log(given, settings, run.scratch)
     for role in (BASKET, USER, TIME, QUANTITY, PRICE):

@@ -7,7 +7,7 @@ from typing import Any
 from distrec.data.prepared import KIND, Prepared
 from distrec.data.preparing.executor import Executor, Map
 from distrec.data.preparing.prepare import write_prepared
-from distrec.data.reading.log import open_log
+from distrec.data.preparing.push_down import open_days
 from distrec.data.schema import BASKET, BASKETS, HISTORIES, USER
 from distrec.runtime.artifacts import Draft, Manifest, Recipe
 from distrec.runtime.console import Console
@@ -26,7 +26,7 @@ def prepare(run: Run, source: Any, *, ray_is_next: bool = False) -> Prepared:
 
     If `ray_is_next`, a private Ray starts meanwhile.
     """
-    log = open_log(source, run.config.log, run.scratch, run.config.data.filter_roles)
+    log = open_days(source, run.config.log, run.config.data, run.scratch)
     offered = (
         BASKETS
         if BASKET in log.schema and not (run.config.data.tells_events_apart or run.config.log.weight_col)
@@ -96,6 +96,7 @@ def _summarise(manifest: Manifest, console: Console) -> None:
     columns = ", ".join(f"{role} = {' + '.join(headers)}" for role, headers in log["columns"].items())
     lines = [
         f"Read {log['rows']:,} rows, with {columns}.",
+        *(f"{name} was read at {snapshot}." for name, snapshot in log["snapshots"].items()),
         *log["notes"],
         *(f"Dropped {rows:,} rows that {reason}." for reason, rows in manifest["dropped"].items()),
         f"Kept {items['all']:,} items, {items['train']:,} of them in the train slice. Cut by {manifest['cut_by']}:",

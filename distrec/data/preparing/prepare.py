@@ -108,7 +108,8 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
 
     firsts = {name: printable(time) for name, (time, _) in cuts.firsts.items()}
     draft.details.update(
-        log={"files": log.files, "columns": log.columns, "rows": intake.rows, "notes": intake.notes},
+        log={"files": log.files, "columns": log.columns, "rows": intake.rows, "notes": intake.notes}
+        | {"snapshots": log.snapshots},
         dropped=dict(+intake.dropped),
         id_repairs=asdict(repairs),
         unit=unit,

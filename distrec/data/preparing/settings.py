@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal
 
 from distrec.data.schema import EVENT, RANKER, RATING, TEST, VALIDATION
@@ -21,6 +22,7 @@ class DataSettings:
     )
     max_items: int = setting(50_000_000, "A log with more different items is refused.", ge=2, le=1_000_000_000)
     window_days: int | None = setting(None, "Learn from only the log's last so many days.", ge=1, le=36_500)
+    until: str | date | None = setting(None, "Read no row after this day in UTC, as in `2025-03-31`.")
     max_gap_days: int = setting(7, "A few rows dated more days than this after the rest are dropped.", ge=1)
     max_user_share: float = setting(
         0.25, "A customer with a larger share of all rows, or of the held-out ones, is not learned from.", gt=0, le=1
@@ -55,10 +57,19 @@ class DataSettings:
 
     def __post_init__(self) -> None:
         _ = self.weights_by_type
+        if self.last_day:  # TOML has dates, and a manifest has not
+            object.__setattr__(self, "until", self.last_day.isoformat())
         if self.window_days and self.protocol != "time":
             raise InputError(f"data.protocol = {self.protocol} chooses its own rows. Remove it, or data.window_days.")
         if self.follows_mdn and self.future >= self.last_events:
             raise InputError("data.future must be less than data.last_events, or no history is left to read.")
+
+    @property
+    def last_day(self) -> date | None:
+        try:
+            return None if self.until is None else date.fromisoformat(str(self.until))
+        except ValueError:
+            raise InputError(f"data.until cannot be {self.until!r}. Give a date such as 2025-03-31.") from None
 
     @property
     def event_types(self) -> list[str]:

@@ -73,6 +73,7 @@ class LogSettings:
         None, "Lines to pass over unread, such as a header that log.columns replaces.", ge=0, le=50
     )
     sheets: str | None = setting(None, "The sheets of a workbook to read, if several hold a log, as in `2023,2024`.")
+    sql: str | None = setting(None, "The query whose rows are the log, where that is a database.", min_length=1)
     orders: str | None = setting(
         None,
         "A table with a row for each order. Its columns, such as the user and time, are joined to the log's lines.",

@@ -31,7 +31,7 @@ def reading(name: str, remedy: str = EXPORT_AGAIN, more_errors: Sequence[type[Ex
     """Turn whatever a library raises about a user's file into one message."""
     try:
         yield
-    except InputError:
+    except (InputError, OutOfReachError):
         raise
     except BaseException as error:
         # Each Rust library has a class of its own for a panic, which is no Exception and may not be importable.
@@ -62,7 +62,7 @@ class File:
     senders_stamp: tuple[int, int] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return File, (self.location, self.encoding, None, self._stamp() if self.location.is_local else None)
+        return File, (self.location, self.encoding, None, self.stamp() if self.location.is_local else None)
 
     @property
     def name(self) -> str:
@@ -87,6 +87,19 @@ class File:
     @property
     def folder_for_copies(self) -> Path:
         return self.scratch or Path(self._own_folder.name)
+
+    @property
+    def size(self) -> int:
+        return self.location.info().size
+
+    def stamp(self) -> tuple[int, int]:
+        """It changes when the file does."""
+        info = self.location.info()
+        return info.size, info.mtime_ns
+
+    def require_in_reach(self) -> None:
+        if self.senders_stamp and self.senders_stamp != self.stamp():  # a path may name another file here, or none
+            raise OutOfReachError
 
     def starts_with(self, *signatures: bytes) -> bool:
         return self._first_bytes.startswith(signatures)
@@ -140,14 +153,9 @@ class File:
         codec = next((codec for signature, codec in COMPRESSIONS.items() if self.starts_with(signature)), None)
         return pa.input_stream(self.open(), compression=codec)
 
-    def _stamp(self) -> tuple[int, int]:
-        info = self.location.info()
-        return info.size, info.mtime_ns
-
     @cached_property
     def _source(self) -> Location:
-        if self.senders_stamp and self.senders_stamp != self._stamp():  # a path may name another file here, or none
-            raise OutOfReachError
+        self.require_in_reach()
         return self.location
 
     @cached_property

@@ -11,6 +11,7 @@ from distrec.data.reading.formats.columnar import frame_table
 from distrec.data.reading.formats.delimited import Delimited, unquote
 from distrec.data.reading.formats.headers import SEPARATORS, Layout
 from distrec.data.reading.formats.table import Column, Table
+from distrec.data.reading.formats.warehouse import Input
 from distrec.data.reading.formats.workbook import Sheet
 from distrec.data.reading.id_values import clean_ids
 from distrec.data.reading.sources import TABLE_NAME, find_files
@@ -37,12 +38,12 @@ def _as_one(parts: list[pl.Series]) -> pl.Series:
     return pl.concat([pl.Series(dtype=pl.String), *(ids.cast(pl.String) for ids in parts)]).drop_nulls().alias(ITEM)
 
 
-def _ids_in(file: File, settings: LogSettings, notes: list[str]) -> list[pl.Series]:
+def _ids_in(file: Input, settings: LogSettings, notes: list[str]) -> list[pl.Series]:
     (table,) = open_tables(file, settings.expected_names([ITEM]))
     header = column_like_logs(table, ITEM, settings)
     if not table.headers:
         return []
-    if isinstance(table, Delimited) and (header is None or len(table.own_headers) == 1):
+    if isinstance(table, Delimited) and isinstance(file, File) and (header is None or len(table.own_headers) == 1):
         # In a .txt file, a name below the first line is an id that happens to read "item".
         has_header = header and (table.header.end == 1 or TABLE_NAME.search(file.name))
         whole_lines = Delimited.of_lines(file, ITEM, table.lines_above if has_header else 0)

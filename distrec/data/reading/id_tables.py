@@ -16,14 +16,13 @@ from distrec.data.reading.formats.headers import fold
 from distrec.data.reading.formats.table import Column, Table
 from distrec.data.reading.id_lists import ids_in_frame, read_ids
 from distrec.data.reading.id_values import clean_ids
-from distrec.data.reading.sources import find_files
+from distrec.data.reading.sources import find_files, name_of
 from distrec.data.reading.spellings import Spelling, loose
 from distrec.data.reading.stock import in_stock, stock_columns
 from distrec.data.reading.tables import open_tables
 from distrec.data.schema import EVENT, ITEM, PRICE, QUANTITY, QUERY, TIME, USER
 from distrec.data.vocabulary import Vocabulary
 from distrec.runtime.errors import InputError
-from distrec.runtime.location import Location
 
 KEY = "key"
 _WHOLE = Spelling(whole=True)  # pandas writes a column of keys that has a blank as floats
@@ -116,7 +115,7 @@ def read_id_table(
     keys = {_key_of(table, settings, lists, further_keys) for table in tables}
     if len(keys) > 1:
         raise InputError(f"The files beside {tables[0].name} are not all keyed by one column. Make them alike.")
-    key, source = next(iter(keys), None), None if is_frame(given) else str(Location.parse(given))
+    key, source = next(iter(keys), None), None if is_frame(given) else name_of(given)
     named = [table for table in tables if rule == "allow" and column_like_logs(table, ITEM, settings)]
     for table in () if key else named:
         _require_no_key(table, settings)

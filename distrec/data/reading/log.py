@@ -7,6 +7,8 @@ import os
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,10 +26,11 @@ from distrec.data.reading.columns import (
     plain_candidates,
     query_columns,
 )
-from distrec.data.reading.files import File
 from distrec.data.reading.formats.columnar import frame_table
 from distrec.data.reading.formats.headers import Layout, fold
+from distrec.data.reading.formats.sql import Query
 from distrec.data.reading.formats.table import Table
+from distrec.data.reading.formats.warehouse import Input, Warehouse
 from distrec.data.reading.id_repairs import IdRepairs
 from distrec.data.reading.orders import OrderLines, Orders
 from distrec.data.reading.roles import Part, RoleReader
@@ -47,7 +50,7 @@ class Source:
     """Tables whose columns have no roles yet."""
 
     tables: list[Table]
-    files: list[File] = field(default_factory=list)
+    files: list[Input] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     is_frame: bool = False
 
@@ -59,7 +62,8 @@ class Source:
         layout: Layout,
         encoding: str,
         scratch: Path,
-        but: Sequence[File] = (),
+        but: Sequence[Input] = (),
+        sql: str | None = None,
     ) -> Self:
         """Paths, or a Polars, pandas or Arrow frame. `scratch` takes copies. The files in `but` are passed over."""
         if not isinstance(given, Sequence | os.PathLike):
@@ -67,7 +71,9 @@ class Source:
         paths = [given] if isinstance(given, str | os.PathLike) else given
         if not all(isinstance(path, str | os.PathLike) for path in paths):
             raise InputError("A log cannot be a list of rows. Give paths, or a Polars, pandas or Arrow frame.")
-        files, notes = find_files([os.fspath(path) for path in paths], encoding, scratch)
+        files, notes = find_files([os.fspath(path) for path in paths], encoding, scratch, sql)
+        if sql and not any(isinstance(file, Query) for file in files):
+            raise InputError("log.sql is a query for a database, but the log is none. Remove it, or give its URI.")
         files = [file for file in files if file.name not in {other.name for other in but}] or files
         return cls([table for file in files for table in open_tables(file, expected, layout)], files, notes)
 
@@ -75,12 +81,12 @@ class Source:
     def of_log(cls, given: Any, settings: LogSettings, scratch: Path) -> Self:
         expected = settings.expected_names([ITEM, BASKET, USER, TIME, EVENT, STATUS, RATING, QUANTITY, PRICE])
         if not settings.orders:
-            source = cls.open(given, expected, settings.layout, settings.encoding, scratch)
+            source = cls.open(given, expected, settings.layout, settings.encoding, scratch, sql=settings.sql)
             source._refuse_other_tables(settings)
             return source
         layout = Layout(settings.separator, quotes=settings.quotes)
         other = cls.open(settings.orders, expected, layout, settings.encoding, scratch)
-        lines = cls.open(given, expected, settings.layout, settings.encoding, scratch, but=other.files)
+        lines = cls.open(given, expected, settings.layout, settings.encoding, scratch, other.files, settings.sql)
         orders = Orders(other.tables, settings.orders)
         tables = [OrderLines(table, orders, settings) if table.headers else table for table in lines.tables]
         return cls(tables, lines.files + other.files, lines.notes + other.notes, lines.is_frame)
@@ -103,6 +109,7 @@ class Log:
     ) -> None:
         """The `optional` roles are read if every table plainly has them, and are no reason to refuse a log."""
         self.settings, self._repairs = settings, IdRepairs()
+        self._last_day: date | None = None
         self.files = [table.name for table in source.tables]
         self._files, self._is_frame = source.files, source.is_frame
         filled = [table for table in source.tables if table.headers]
@@ -130,7 +137,12 @@ class Log:
     @property
     def size(self) -> int:
         """Of its files, in bytes."""
-        return sum(file.location.info().size for file in self._files)
+        return sum(file.size for file in self._files)
+
+    @property
+    def snapshots(self) -> dict[str, str]:
+        """At which its warehouses' tables are read."""
+        return {each.name: each.snapshot for each in self._files if isinstance(each, Warehouse)}
 
     def fingerprint(self, map_: Map = map, *, amounts: bool = True) -> str:
         """A digest of the files' bytes in reading order, or of the frame's columns that are in use.
@@ -138,7 +150,7 @@ class Log:
         Without `amounts` it is that of format version 1, which read no price, and only a quantity's sign for a filter.
         """
         unread = () if amounts else self._optional
-        digest = hashlib.sha256(b"".join(map_(File.digest, self._files)))
+        digest = hashlib.sha256(b"".join(map_(methodcaller("digest"), self._files)))
         for part in self._parts:
             for header in (
                 header for role, headers in part.columns.items() if role not in unread for header in headers
@@ -156,6 +168,13 @@ class Log:
     def repaired(self, repairs: IdRepairs) -> Self:
         (log := copy.copy(self))._repairs = repairs
         log.schema = repairs.apply(pl.DataFrame(schema=self._reader.schema)).schema
+        return log
+
+    def until(self, day: date | None) -> Self:
+        """With no row of a later day."""
+        if day and self.schema.get(TIME) != pl.Datetime:
+            raise InputError("data.until is a date, but the log has none. Name their column with --time-col.")
+        (log := copy.copy(self))._last_day = day
         return log
 
     def split(self, shares: Callable[[Sequence[Any]], Sequence[Sequence[Any]]]) -> list[Self]:
@@ -186,12 +205,17 @@ class Log:
         for part in self._parts:
             rows = 0
             for chunk in part.chunks():
-                yield self._repairs.apply(self._reader.read(part, chunk, self.notes))
-                rows += chunk.height
+                events, rows = self._reader.read(part, chunk, self.notes), rows + chunk.height
+                if self._last_day:
+                    events = events.remove(pl.col(TIME).dt.date() > self._last_day)
+                if len(events):
+                    yield self._repairs.apply(events)
             notes = part.table.notes if rows else [f"{part.table.name} has a header but no rows."]
             self.notes += [note for note in notes if note not in self.notes]
 
     def no_rows(self) -> InputError:
+        if self._last_day:
+            return InputError(f"The log has no row up to {self._last_day}. Check data.until.")
         others = f", nor have the other {len(self.files) - 1} files" if len(self.files) > 1 else ""
         return InputError(f"{self.files[0]} is empty: it has no rows{others}. Give a table with a row for each event.")
 

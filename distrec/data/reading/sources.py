@@ -1,4 +1,4 @@
-"""From the paths, folders, globs and URIs that a user names to files that can be read."""
+"""From the paths, folders, globs and URIs that a user names to files and warehouses' tables."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from distrec.data.reading.files import File, reading
+from distrec.data.reading.formats.lakehouse import DELTA_LOG, ICEBERG_CATALOG, ICEBERG_METADATA, Delta, Iceberg
+from distrec.data.reading.formats.sql import open_query
+from distrec.data.reading.formats.warehouse import Input
 from distrec.runtime.artifacts import MANIFEST
+from distrec.runtime.databases import Database
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import PREPARED, RUN_ENTRIES
@@ -16,61 +20,77 @@ TABLE_NAME = re.compile(r"\.(csv|tsv|parquet|pq|jsonl|ndjson|json|xls[xmb]?|ods)
 _HIDDEN = re.compile(r"\.|_[^=]*$|~\$")  # the last is the lock file of an open spreadsheet
 
 
-def find_files(sources: Sequence[str], encoding: str, scratch: Path) -> tuple[list[File], list[str]]:
-    """The files that `sources` name, each once and in reading order, and notes on what was passed over."""
+def find_files(
+    sources: Sequence[str], encoding: str, scratch: Path, sql: str | None = None
+) -> tuple[list[Input], list[str]]:
+    """What `sources` name, each once and in reading order, and notes on what was passed over."""
     if not sources or not all(sources):
         raise InputError("No file was named. Give a file, folder, glob or URI.")
     scratch.mkdir(parents=True, exist_ok=True)
-    files: dict[str, File] = {}
+    found: dict[str, Input] = {}
     notes: list[str] = []
     checked: set[str] = set()
-    for source in sources:
-        location = Location.parse(source)
-        with reading(str(location), "Check the name and your access to it."):
-            expanded = list(_expand(location, notes))
-            _refuse_versioned_tables(expanded, checked)
-            for found in expanded:
-                identity = str(Path(found.path).resolve() if found.is_local else found)
-                files.setdefault(identity, File(found, encoding, scratch))
-    return list(files.values()), notes
+    for source in dict.fromkeys(sources):
+        if database := Database.parse(source):
+            found[source] = open_query(database, sql, scratch)
+        elif source.startswith(ICEBERG_CATALOG):
+            found[source] = Iceberg(source)
+        else:
+            location = Location.parse(source)
+            with reading(str(location), "Check the name and your access to it."):
+                for each, lakehouse in list(_expand(location, notes)):
+                    if not lakehouse:
+                        _refuse_part_of_table(each, checked)
+                    if (identity := str(Path(each.path).resolve() if each.is_local else each)) not in found:
+                        found[identity] = lakehouse(each) if lakehouse else File(each, encoding, scratch)
+    return list(found.values()), notes
 
 
-def _expand(location: Location, notes: list[str]) -> Iterator[Location]:
+def name_of(source: str) -> str:
+    """With no password, and true from any folder."""
+    if database := Database.parse(source):
+        return database.name
+    return source if source.startswith(ICEBERG_CATALOG) else str(Location.parse(source))
+
+
+def _expand(location: Location, notes: list[str]) -> Iterator[tuple[Location, type[Delta | Iceberg] | None]]:
+    """Files, and lakehouse tables with their kind."""
     matches = sorted(_matches(location), key=_natural_order)
     if not matches and _is_pattern(location.path):
         raise InputError(f"No file matches {location}. Check the pattern.")
     if not matches:
         raise InputError(f"{location} does not exist. Check the path.")
     for match in matches:
-        if match.is_folder():
-            yield from _tables_in(match, notes)
-        elif match.info().is_file:
-            yield match
-        else:
+        if match.info().is_file:
+            yield match, Iceberg if ICEBERG_METADATA.fullmatch(match.name) and match == location else None
+        elif not match.is_folder():
             raise InputError(f"{match} is not a regular file. Save its contents to a file, and name that.")
+        elif (kind := _versioned_kind(match)) == "Hudi":
+            raise InputError(f"{match} is a Hudi table, whose files also hold deleted rows. Export it as Parquet.")
+        elif kind:
+            yield match, Delta if kind == "Delta" else Iceberg
+        else:
+            yield from ((file, None) for file in _tables_in(match, notes))
 
 
-def _refuse_versioned_tables(files: Sequence[Location], checked: set[str]) -> None:
-    """Whether a table was named by itself, by a folder above it, or by a part of it."""
-    for file in files:
-        for folder in (file.at(str(path)) for path in PurePosixPath(file.path).parents if path.name):
-            if str(folder) in checked:
-                break
-            checked.add(str(folder))
-            if "=" not in folder.name and (kind := _versioned_kind(folder)):  # a partition is no table's root
-                raise InputError(
-                    f"{folder} is {kind} table, whose files also hold deleted rows. Export it as plain Parquet."
-                )
+def _refuse_part_of_table(file: Location, checked: set[str]) -> None:
+    """Whether it was named by a folder above the table, or by a part of it."""
+    for folder in (file.at(str(path)) for path in PurePosixPath(file.path).parents if path.name):
+        if str(folder) in checked:
+            break
+        checked.add(str(folder))
+        if "=" not in folder.name and (kind := _versioned_kind(folder)):  # a partition is no table's root
+            raise InputError(f"The files of the {kind} table {folder} also hold deleted rows. Name the table itself.")
 
 
 def _versioned_kind(folder: Location) -> str | None:
     with suppress(OSError):  # the user may have no access above their own files
-        if (folder / "_delta_log").is_folder():
-            return "a Delta"
+        if (folder / DELTA_LOG).is_folder():
+            return "Delta"
         if (folder / ".hoodie").is_folder():
-            return "a Hudi"
-        if any(info.path.endswith(".metadata.json") for info in (folder / "metadata").children()):
-            return "an Iceberg"
+            return "Hudi"
+        if any(ICEBERG_METADATA.fullmatch(info.base_name) for info in (folder / "metadata").children()):
+            return "Iceberg"
     return None
 
 

@@ -9,6 +9,7 @@ from distrec.data.reading.formats.delimited import Delimited
 from distrec.data.reading.formats.headers import Layout
 from distrec.data.reading.formats.json_lines import JsonLines
 from distrec.data.reading.formats.table import Table
+from distrec.data.reading.formats.warehouse import Input, Warehouse
 from distrec.data.reading.formats.workbook import OLD_EXCEL, ZIP, open_sheets
 from distrec.runtime.errors import InputError
 
@@ -19,12 +20,14 @@ _NOT_READ = {  # how they begin
     rb"(?i)\s*<(\?xml|!doctype|html|table)": "XML or HTML",
     rb"BZh\d1AY|\xfd7zXZ|7z\xbc\xaf": "compressed with neither gzip nor zstd",
     rb"PAR1|PK\x03\x04": "Parquet or a workbook, and also compressed",
-    rb"ARROW1\0|Obj\x01|ORC[\0-\x1f]|SQLite format": "an Arrow, Avro, ORC or SQLite file",
+    rb"ARROW1\0|Obj\x01|ORC[\0-\x1f]": "an Arrow, Avro or ORC file",
 }
 
 
-def open_tables(file: File, expected: Collection[str], layout: Layout | None = None) -> list[Table]:
+def open_tables(file: Input, expected: Collection[str], layout: Layout | None = None) -> list[Table]:
     """Only a workbook may hold several. The `expected` names tell a header from a title above it."""
+    if isinstance(file, Warehouse):
+        return [file]
     layout = layout or Layout()
     with reading(file.name):
         if file.starts_with(ZIP, OLD_EXCEL):
@@ -43,6 +46,8 @@ def _text_table(file: File, expected: Collection[str], layout: Layout) -> Table:
     for block in file.blocks(size=_HEAD_BYTES):
         if len(head := head + block) > _HEAD_BYTES // 2:
             break
+    if head.startswith(b"SQLite format"):
+        raise InputError(f"{file.name} is an SQLite database. Name its table, as in sqlite:///{file.name}?table=NAME.")
     for beginning, kind in _NOT_READ.items():
         if re.match(beginning, head):
             raise InputError(f"{file.name} is {kind}. Save the table as CSV, Parquet or JSON Lines (an object a line).")

@@ -10,7 +10,7 @@ from distrec.runtime.artifacts.drafts import DiskDrafts, Draft, StoreDrafts
 from distrec.runtime.artifacts.lock import locked
 from distrec.runtime.artifacts.manifest import MANIFEST, Manifest
 from distrec.runtime.checksum import fingerprint
-from distrec.runtime.errors import InputError
+from distrec.runtime.errors import InputError, scrubbed
 from distrec.runtime.full_disk import naming_full_disk
 from distrec.runtime.location import Location
 from distrec.runtime.migrations import FORMAT_VERSION, Record
@@ -60,7 +60,7 @@ class Artifact:
                 files = draft.entries()
                 self.require_replaceable()
                 confirm_lock()
-                drafts.commit(draft, header | draft.details | {"recipe": self.recipe, "files": files})
+                drafts.commit(draft, header | scrubbed(draft.details) | {"recipe": self.recipe, "files": files})
             except BaseException:
                 with suppress(OSError, InputError):  # the first failure says more
                     confirm_lock()

@@ -10,6 +10,7 @@ from typing import Any
 from distrec.runtime.artifacts.artifact import Artifact
 from distrec.runtime.artifacts.manifest import Manifest
 from distrec.runtime.checksum import fingerprint
+from distrec.runtime.errors import scrubbed
 from distrec.runtime.location import Location
 from distrec.runtime.migrations import FORMAT_VERSION, Record, migrated
 from distrec.runtime.migrations.fingerprints import former_fingerprints
@@ -95,4 +96,4 @@ def _default_of(setting: Field[Any]) -> Any:
 
 
 def _as_stored(values: Record) -> Record:
-    return json.loads(json.dumps(values))
+    return scrubbed(json.loads(json.dumps(values)))

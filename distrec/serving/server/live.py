@@ -44,10 +44,11 @@ class ServingJob:
         """What changes when the rules' files do. None where this node cannot see them."""
         paths = [path for path in (self.settings.allow, self.settings.deny, self.settings.users) if path]
         try:
-            files = find_files(paths, self.log.encoding, Path())[0] if paths else []
+            with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+                files = find_files(paths, self.log.encoding, Path(scratch))[0] if paths else []
+                return [(file.name, file.stamp()) for file in files]
         except (InputError, OSError):
             return None
-        return [(info.path, info.size, info.mtime_ns) for info in (file.location.info() for file in files)]
 
 
 class LiveModel:

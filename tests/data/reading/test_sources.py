@@ -38,7 +38,7 @@ def test_numbered_parts_are_read_in_the_order_of_their_numbers(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("source", ["", "..", "may", "*.csv", "b.csv"])
+@pytest.mark.parametrize("source", ["..", "may", "*.csv", "b.csv"])
 @pytest.mark.parametrize("mark", ["_delta_log/0.json", ".hoodie/hoodie.properties", "metadata/v1.metadata.json"])
 def test_no_part_of_a_versioned_table_is_read_with_its_deleted_rows(folder, tmp_path, mark, source):
     (folder / mark).parent.mkdir()

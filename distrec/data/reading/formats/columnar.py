@@ -1,5 +1,6 @@
 """Parquet files, and Polars, pandas and Arrow frames."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
@@ -19,11 +20,27 @@ _FRAME = "The frame"
 _ROWS_TYPED = 1000
 
 
-class Parquet(Nested):
+class Scanned(Nested):
+    """What Polars reads lazily."""
+
+    _first_rows: int | None = None
+
+    def _first_chunks(self, headers: list[str], rows: int) -> Iterator[pl.DataFrame]:
+        (first := copy(self))._first_rows = rows
+        return first.chunks(headers)
+
+    def _read(self, headers: list[str]) -> Iterator[pl.DataFrame]:
+        rows = self._select(self._scan(), headers).slice(0, self._first_rows)
+        return rows.collect_batches(chunk_size=CHUNK_ROWS, engine="streaming")
+
+    @abstractmethod
+    def _scan(self) -> pl.LazyFrame: ...
+
+
+class Parquet(Scanned):
     """The columns come from the footer alone, so that a remote file is fetched only by the node that reads it."""
 
     kind = "Parquet"
-    _most_rows: int | None = None
 
     def __init__(self, file: File) -> None:
         with file.open() as source:
@@ -42,25 +59,23 @@ class Parquet(Nested):
     def _dtype_of(self, header: str) -> pl.DataType:
         return pl.String() if header in self._uuids else super()._dtype_of(header)
 
-    def _first_chunks(self, headers: list[str], rows: int) -> Iterator[pl.DataFrame]:
-        (first := copy(self))._most_rows = rows
-        return first.chunks(headers)
+    def _scan(self) -> pl.LazyFrame:
+        return pl.scan_parquet(self._file.path, glob=False, hive_partitioning=False)
 
     def _read(self, headers: list[str]) -> Iterator[pl.DataFrame]:
-        frame = pl.scan_parquet(self._file.path, n_rows=self._most_rows, glob=False, hive_partitioning=False)
-        for chunk in _chunks(self._select(frame, headers)):
-            yield chunk.with_columns(_uuid_text(chunk[header]) for header in headers if header in self._uuids)
+        for chunk in super()._read(headers):
+            yield chunk.with_columns(uuid_text(pl.lit(chunk[each].ext.storage())) for each in self._uuids & {*headers})
 
 
-class PolarsFrame(Nested):
+class PolarsFrame(Scanned):
     name, kind = _FRAME, "a frame"
 
     def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
         self._frame = frame.lazy()
         self._set_schema(frame.collect_schema())
 
-    def _read(self, headers: list[str]) -> Iterator[pl.DataFrame]:
-        return _chunks(self._select(self._frame, headers))
+    def _scan(self) -> pl.LazyFrame:
+        return self._frame
 
 
 class PandasFrame(Nested):
@@ -129,10 +144,5 @@ def frame_table(frame: Any) -> Table:
     raise InputError(f"A table cannot be a {type(frame).__name__}. Give paths, or a Polars, pandas or Arrow frame.")
 
 
-def _chunks(frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    return frame.collect_batches(chunk_size=CHUNK_ROWS, engine="streaming")
-
-
-def _uuid_text(values: pl.Series) -> pl.Series:
-    digits = values.ext.storage().bin.encode("hex")
-    return digits.str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
+def uuid_text(values: pl.Expr) -> pl.Expr:
+    return values.bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")

@@ -23,6 +23,10 @@ class Nested(Table):
                     self._paths[header], self._dtypes[header] = (name, *path), field_dtype
         self.own_headers = list(self._paths)
 
+    def is_column(self, header: str) -> bool:
+        """Rather than a field of one."""
+        return header in self._schema
+
     def _dtype_of(self, header: str) -> pl.DataType:
         return self._dtypes[header]
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -37,11 +37,15 @@ class Table(ABC):
     def allow_mixed_types(self, header: str) -> None:  # noqa: B027
         """Give this column as text, rather than refuse it, if its values may be of several types."""
 
+    def reading(self) -> AbstractContextManager[None]:
+        """Turns a library's errors into one message."""
+        return reading(self.name)
+
     def chunks(self, headers: list[str]) -> Iterator[pl.DataFrame]:
         """These columns in row order. No chunk is empty."""
         own = [header for header in dict.fromkeys(headers) if header in self.own_headers]
         constants = {key: pl.lit(self.partition[key], pl.String) for key in headers if key not in own}
-        with reading(self.name):
+        with self.reading():
             for chunk in self._read(own or self.own_headers[:1]):
                 if chunk.height:
                     yield chunk.with_columns(**constants) if constants else chunk

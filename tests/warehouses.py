@@ -1,0 +1,40 @@
+"""A table in each kind of warehouse, written and changed by that warehouse's own library."""
+
+from dataclasses import dataclass
+
+import polars as pl
+from deltalake import DeltaTable
+from pyiceberg.catalog.sql import SqlCatalog
+
+from tests.servers import connect, sql
+
+KINDS = ["delta", "iceberg", "postgres", "sqlite"]
+
+
+@dataclass
+class Stored:
+    uri: str
+    delete: object  # takes a condition in SQL
+
+
+def stored(kind, rows, folder, name="events", postgres=None):
+    if kind == "delta":
+        rows.write_delta(path := str(folder / name))
+        return Stored(path, lambda where: DeltaTable(path).delete(where))
+    if kind == "iceberg":
+        catalog = SqlCatalog("shop", uri=f"sqlite:///{folder}/catalog.db", warehouse=folder.as_uri())
+        catalog.create_namespace_if_not_exists("sales")
+        table = catalog.create_table(f"sales.{name}", rows.to_arrow().schema)
+        table.append(rows.to_arrow())
+        return Stored(table.location().removeprefix("file://"), table.delete)
+    uri = postgres if kind == "postgres" else f"sqlite:///{folder}/shop.db"
+    with connect(uri) as connection:
+        if kind == "postgres":
+            with connection.cursor() as cursor:
+                cursor.adbc_ingest(name, rows.to_arrow())
+        else:
+            values = rows.with_columns(pl.selectors.temporal().cast(pl.String)).iter_rows()
+            connection.executescript(f"CREATE TABLE {name} ({', '.join(rows.columns)}); BEGIN")
+            connection.executemany(f"INSERT INTO {name} VALUES ({', '.join('?' * rows.width)})", values)
+            connection.execute("COMMIT")
+    return Stored(f"{uri}?table={name}", lambda where: sql(uri, f"DELETE FROM {name} WHERE {where}"))
