@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from abc import abstractmethod
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from datetime import UTC, date, datetime, time
 from typing import Any
@@ -44,6 +45,15 @@ class Lakehouse(Warehouse):
     def reading(self) -> AbstractContextManager[None]:
         """Its libraries have no common class of error."""
         return reading(self.name, "Check the table, and your access to it.", [Exception])
+
+    def _read(self, headers: list[str]) -> Iterator[pl.DataFrame]:
+        """Polars ends its stream in silence at a file that is shorter than the table says."""
+        rows = 0
+        for chunk in super()._read(headers):
+            rows += len(chunk)
+            yield chunk
+        if rows != self._first_rows and rows != self._scan().select(pl.len()).collect(engine="streaming").item():
+            raise InputError(f"Cannot read {self.name}: one of its files is damaged or cut short. Restore it.")
 
     def _scan(self) -> pl.LazyFrame:
         if self._record:
