@@ -11,6 +11,7 @@ from distrec import __version__
 from distrec.runtime.errors import without_credentials
 from distrec.workflows.flags import (
     CLUSTER_FLAGS,
+    EXPORT_FLAG,
     ITEMS_FLAG,
     KEEP_SEEN_FLAG,
     LIST_FLAG,
@@ -88,19 +89,20 @@ def command_line() -> argparse.ArgumentParser:
 
     publish = command("publish", "make a run's model and lists live in a store, if the run passes the gate")
     publish.add_argument("run", metavar="RUN")
-    _add_settings(publish, [STORE_FLAG, *CLUSTER_FLAGS])
+    _add_settings(publish, [STORE_FLAG, EXPORT_FLAG, *CLUSTER_FLAGS])
 
     command("versions", "list a store's versions, and check every file of each").add_argument("store", metavar="STORE")
 
     rollback = command("rollback", "make a store's previous version, or any sound one, live")
     rollback.add_argument("store", metavar="STORE")
     rollback.add_argument("--to", dest="version", metavar="VERSION", help="a name that `distrec versions` lists")
+    _add_settings(rollback, [EXPORT_FLAG])
 
     nightly = command("nightly", "a dated run that is published if it passes the gate; see jobs/nightly.toml")
     nightly.add_argument(
         "--date", type=_day, default=datetime.now(UTC).date(), help="for the run and {date} (default: today)"
     )
-    _add_settings(nightly, [STORE_FLAG, *CLUSTER_FLAGS])
+    _add_settings(nightly, [STORE_FLAG, EXPORT_FLAG, *CLUSTER_FLAGS])
 
     recommend = command("recommend", "print one list")
     recommend.add_argument("run", metavar="RUN")
@@ -123,7 +125,7 @@ def command_line() -> argparse.ArgumentParser:
     )
     audience.add_argument("--out", required=True, metavar="DIR", help="a folder or URI for the table")
 
-    lists = command("export-lists", "write finished lists as one .csv, .jsonl or .parquet file")
+    lists = command("export-lists", "write finished lists to a database, Redis, a Delta table or one file")
     lists.add_argument("lists", metavar="LISTS", help="a folder of lists, or a run or store that has one")
     lists.add_argument("--wide", action="store_true", help="one row a query")
     reader = lists.add_mutually_exclusive_group()
@@ -133,8 +135,10 @@ def command_line() -> argparse.ArgumentParser:
     vectors = command("export-vectors", "write a model's item vectors as Parquet of item, vector")
     vectors.add_argument("run", metavar="RUN")
     vectors.add_argument("--for-search", action="store_true", help="the vectors to load into a vector database")
+    places = "a .csv, .jsonl or .parquet file, a .delta table, or a postgresql://, sqlite:/// or redis:// URI"
+    lists.add_argument("--out", required=True, metavar="URI", help=places)
+    vectors.add_argument("--out", required=True, metavar="FILE")
     for export in (lists, vectors):
-        export.add_argument("--out", required=True, metavar="FILE")
         export.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
     serve = command("serve", "answer for carts, customers and items over HTTP, and follow a store's live model")

@@ -53,6 +53,7 @@ _KEYS_READ = {  # how they begin, for the commands that read only some
         "cluster.",
     ),
     "audience": ("cluster.",),
+    "rollback": ("publish.export",),
     "doctor": ("cluster.",),
 }
 
@@ -71,7 +72,7 @@ def execute(arguments: Namespace) -> None:
             export_vectors(run, classes, file, console, for_search=arguments.for_search, overwrite=arguments.overwrite)
         case "export-lists":
             options = {name: getattr(arguments, name) for name in ("wide", "spreadsheet", "raw", "overwrite")}
-            export_lists(Location.parse(arguments.lists), Location.parse(arguments.out), console, **options)
+            export_lists(Location.parse(arguments.lists), arguments.out, console, **options)
         case "serve":
             serve(Location.parse(arguments.run), arguments.host, arguments.port, _config(arguments, console), console)
         case "inspect":
@@ -85,7 +86,8 @@ def execute(arguments: Namespace) -> None:
         case "versions":
             list_versions(Location.parse(arguments.store), console)
         case "rollback":
-            rollback(Location.parse(arguments.store), arguments.version, console)
+            exports = _config(arguments, console).publish.exports
+            rollback(Location.parse(arguments.store), arguments.version, console, exports)
         case "nightly":
             nightly(arguments.date, _config(arguments, console), console)
         case _:

@@ -26,6 +26,7 @@ _THIN_DAY = 1 / 3  # of the usual rows
 @dataclass(frozen=True)
 class PublishSettings:
     to: str | None = setting(None, "The store's folder or URI.", min_length=1)
+    export: str | list[str] | None = setting(None, "Databases or Delta tables that get the lists once they are live.")
     keep: int = setting(7, "Versions that the store keeps, and run folders that `nightly` keeps.", ge=2)
     min_volume: float = setting(
         0.5, "The least share of the live version's rows, lists and listable items.", ge=0, le=1
@@ -35,6 +36,10 @@ class PublishSettings:
     def __post_init__(self) -> None:
         if unknown := [name for name in self.waived if name not in get_args(CheckName)]:
             raise InputError(f"publish.waive cannot hold {unknown[0]}. Choose from {', '.join(get_args(CheckName))}.")
+
+    @property
+    def exports(self) -> list[str]:
+        return [self.export] if isinstance(self.export, str) else self.export or []
 
     @property
     def waived(self) -> list[str]:

@@ -15,6 +15,7 @@ RULES = "lasting-rules"  # that the lists were scored under
 METRICS = "metrics.json"
 REPORT = "report.html"
 RAY_LOG = "ray.log"
+EXPORTS = "exports.json"  # in a store too
 RUN_ENTRIES = (
     PREPARED,
     CATALOG,
@@ -28,12 +29,13 @@ RUN_ENTRIES = (
     METRICS,
     REPORT,
     RAY_LOG,
+    EXPORTS,
 )
 
 # Patterns for what a job, Ray and TensorBoard's writer leave in a run, which no manifest can name.
 BESIDE_CHECKPOINTS = r"(\.validate_storage_marker|checkpoint_manager_snapshot\.json|\.?recipe\.json(\.[0-9a-f]{8})?)"
 UNLISTED = (
-    r"ray\.log",
+    r"ray\.log|exports\.json",
     rf"{CHECKPOINTS}/[0-9a-f]+/{BESIDE_CHECKPOINTS}",
     rf"{TENSORBOARD}/[^/]+/[^/]+/events\.out\.tfevents\.[0-9.]+\.[0-9a-f]{{8}}",
 )

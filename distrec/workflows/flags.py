@@ -78,6 +78,9 @@ TUNE_FLAGS = [
     _flag("--minutes", "tune.minutes", "the most time for trials", metavar="N"),
 ]
 STORE_FLAG = _flag("--to", "publish.to", "the store's folder or URI", metavar="STORE")
+EXPORT_FLAG = _flag(
+    "--export", "publish.export", "a database or Delta table for the live lists", metavar="URI", action="append"
+)
 
 ALL_FLAGS = [
     *LOG_FLAGS,
@@ -89,6 +92,7 @@ ALL_FLAGS = [
     *SCORE_FLAGS,
     *TUNE_FLAGS,
     STORE_FLAG,
+    EXPORT_FLAG,
 ]
 
 # From a flag's name as a Python argument, such as `item_col`, to its setting.

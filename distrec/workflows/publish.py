@@ -20,6 +20,7 @@ from distrec.runtime.run_layout import EVALUATED, FINAL, LISTS, METRICS, PREPARE
 from distrec.runtime.store import Snapshot, Store, saying_what_is_live
 from distrec.workflows.config import Config
 from distrec.workflows.evaluate import current_results
+from distrec.workflows.export import checked_destinations, send_lists
 from distrec.workflows.measuring import evaluated_manifest, measure_models
 from distrec.workflows.run import Run, open_run
 from distrec.workflows.shipped import kind_of
@@ -31,19 +32,21 @@ _OURS, _LIVE = "ours", "live"
 def publishing(
     folder: str | Location, config: Config, console: Console, overwrite: bool = False, may_use_ray: bool = True
 ) -> Iterator[tuple[Run, Store]]:
-    """A run and the store that it is for. Whatever happens meanwhile, the output ends with what is live."""
+    """A run and the store that it is for. Whatever happens, it says what is live. Exporting comes last."""
     if config.publish.to is None:
         raise InputError("No store is named. Add --to STORE, or set publish.to.")
     place, ours = Location.parse(config.publish.to), str(Location.parse(folder))
     place.require_room_for_folder()
     if (place / PREPARED).exists() or (place / FINAL).exists():
         raise InputError(f"{place} is a run, not a store. Give --to a folder of its own.")
+    destinations = checked_destinations(config.publish.exports)
     with (
         saying_what_is_live(place, lambda version: version.run == ours, console.say),
         open_run(folder, config, console, overwrite, may_use_ray) as run,
     ):
         run.cluster.share(place, writing=True)  # so that a bad place is refused before the work
         yield run, Store.open(place)
+    send_lists(place, destinations, console)
 
 
 def publish(run: Run, store: Store, *, needs_new_rows: bool = False) -> None:

@@ -26,16 +26,16 @@ def write_lists(lists: Manifest, out: Location, wide: bool, spreadsheet: bool) -
     """The format is that of the file's ending."""
     ending = PurePosixPath(out.name).suffix.lower()
     if ending not in _WRITERS:
-        raise InputError(f"Cannot tell a format from the name {out.name}. End it in {' or '.join(_WRITERS)}.")
+        raise InputError(f"Cannot tell a format from the name {out.name}. End it in {', '.join(_WRITERS)} or .delta.")
     if spreadsheet and ending != ".csv":
         raise InputError(f"--spreadsheet is for CSV. Leave it out, or end {out.name} in .csv.")
-    parts: Iterable[pl.DataFrame] = _parts(lists)
+    parts: Iterable[pl.DataFrame] = parts_in(lists)
     if spreadsheet:
         parts = (part.with_columns(map(_as_spreadsheet_text, _IDS)) for part in parts)
     if wide:
-        parts = map(_row_a_query, parts)
+        parts = map(row_a_query, parts)
     if wide and ending == ".csv":
-        length = max(part[RANK].to_numpy().max(initial=1) for part in _parts(lists, [RANK]))
+        length = max(part[RANK].to_numpy().max(initial=1) for part in parts_in(lists, [RANK]))
         columns = [f"{ITEM}_{rank}" for rank in range(1, length + 1)]
         parts = (part.select(QUERY, pl.col(ITEMS).list.to_struct(fields=columns)).unnest(ITEMS) for part in parts)
     with out.replacing() as file, file.create() as sink:
@@ -46,19 +46,19 @@ def write_lists(lists: Manifest, out: Location, wide: bool, spreadsheet: bool) -
 def formula_like_id(lists: Manifest) -> str | None:
     """An id that a spreadsheet would run, if there is one."""
     formula = f"{_FORMULA}|{_CELL_MAY_BEGIN}{_INNER_FORMULA}"
-    ids = (column for part in _parts(lists, list(_IDS)) for column in part if column.dtype == pl.String)
+    ids = (column for part in parts_in(lists, list(_IDS)) for column in part if column.dtype == pl.String)
     at_risk = (each.filter(each.str.contains(formula) & ~each.str.contains(r"^-\d+$")) for each in ids)
     return next((found for column in at_risk for found in column), None)
 
 
-def _parts(lists: Manifest, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
+def parts_in(lists: Manifest, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
     for name in lists.names():
         with lists.file(name).open() as source:
             yield pl.read_parquet(source.read(), columns=columns)
 
 
-def _row_a_query(part: pl.DataFrame) -> pl.DataFrame:
-    return part.group_by(QUERY, maintain_order=True).agg(items=ITEM, scores=SCORE, sources=SOURCE)
+def row_a_query(part: pl.DataFrame, *constants: str) -> pl.DataFrame:
+    return part.group_by(QUERY, *constants, maintain_order=True).agg(items=ITEM, scores=SCORE, sources=SOURCE)
 
 
 def _as_spreadsheet_text(column: str) -> pl.Expr:

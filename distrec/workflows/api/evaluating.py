@@ -83,10 +83,17 @@ def report(run: Recommender | Place, *, model: Any = None, settings: Settings = 
 
 @library_call()
 def publish(
-    run: Recommender | Place, to: Place, *, model: Any = None, settings: Settings = None, verbose: bool = False
+    run: Recommender | Place,
+    to: Place,
+    *,
+    export: str | list[str] | None = None,
+    model: Any = None,
+    settings: Settings = None,
+    verbose: bool = False,
 ) -> None:
     """Make a run live in a store, as `distrec publish` does. If it fails the gate, this raises GateError."""
-    folder, config = _opened(run, model, {**(settings or {}), "publish.to": os.fspath(to)})
+    given = {"publish.to": os.fspath(to)} | ({"publish.export": export} if export else {})
+    folder, config = _opened(run, model, {**(settings or {}), **given})
     with gate.publishing(folder, config, Console.for_library(verbose), may_use_ray=False) as (candidate, store):
         gate.publish(candidate, store)
 

@@ -83,7 +83,7 @@ def test_no_cell_is_a_formula_whichever_separator_a_spreadsheet_expects(quick_cl
 @pytest.mark.parametrize(
     ("source", "out", "options", "message"),
     [
-        ("lists", "a.xlsx", [], ".csv or"),
+        ("lists", "a.xlsx", [], ".parquet or"),
         ("lists", "a.jsonl", ["--spreadsheet"], "is for CSV"),
         ("lists", "mine.csv", [], "--overwrite"),
         ("lists", "lists/a.csv", [], "outside it"),
