@@ -20,6 +20,7 @@ from distrec.workflows.flags import (
     NAMES_FLAG,
     RULE_FLAGS,
     SCORE_FLAGS,
+    SERVE_FLAGS,
     STORE_FLAG,
     TRAIN_FLAGS,
     TUNE_FLAGS,
@@ -145,7 +146,7 @@ def command_line() -> argparse.ArgumentParser:
     serve.add_argument("run", metavar="STORE", help="a store, or a run")
     serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     serve.add_argument("--port", type=int, default=8000, help="(default: 8000)")
-    _add_settings(serve, [*LIST_FLAGS, *CLUSTER_FLAGS])
+    _add_settings(serve, [*LIST_FLAGS, *SERVE_FLAGS, *CLUSTER_FLAGS])
 
     submit = command("submit", "as `ray job submit`, but exits with the job's own status, or 130 if it is stopped")
     submit.add_argument("--address", metavar="URL", help="of the Jobs API (default: RAY_API_SERVER_ADDRESS)")

@@ -46,6 +46,8 @@ _KEYS_READ = {  # how they begin, for the commands that read only some
         "score.k",
         *_RULES,
         "score.index",
+        "score.experiment",
+        "serve.",
         "score.novelty",
         "score.keep_seen",
         "score.list",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -61,7 +61,7 @@ class Customers:
 
     def __init__(self, prepared: Manifest, vocabulary: Callable[[], Vocabulary]) -> None:
         shards = prepared["purchases"]["shards"]
-        self._prepared, self._names, self._vocabulary = prepared, list(shards), vocabulary
+        self.prepared, self._names, self._vocabulary = prepared, list(shards), vocabulary
         self._first_hashes = np.array(list(shards.values()), dtype=np.uint32)
         self.shards, self.timeline = len(shards), Timeline(**prepared["purchases"]["timeline"])
         self._open: dict[int, PurchaseShard] = {}
@@ -85,10 +85,27 @@ class Customers:
         """The histories of those who are known, and each user's row among them, or UNKNOWN. Ids match as items' do."""
         found, rows = self._find(users := users.cast(pl.String))
         if len(unknown := np.flatnonzero(rows == UNKNOWN)):
-            respelled = self._spelling.of_strangers(users[unknown], lambda twins: self._find(twins)[1] != UNKNOWN)
+            respelled = self._respelled(users[unknown])
             if not respelled.equals(users[unknown]):
                 return self._find(users.clone().scatter(unknown, respelled))
         return found, rows
+
+    def spelled(self, users: list[str | None]) -> list[str | None]:
+        """Each id as `find` would look it up."""
+        doubtful = pl.Series([*{user for user in users if user and not self._spelling.keeps(user)}], dtype=pl.String)
+        if doubtful.is_empty():
+            return users
+        strangers = doubtful.filter(self._find(doubtful)[1] == UNKNOWN)
+        twins = dict(zip(strangers, self._respelled(strangers), strict=True))
+        return [twins.get(user, user) for user in users]
+
+    @cached_property
+    def dtypes(self) -> dict[str, np.dtype[Any]]:
+        """Of the histories' columns."""
+        return {name: values.dtype for name, values in self.shard(0).purchases.items.columns.items()}
+
+    def _respelled(self, strangers: pl.Series) -> pl.Series:
+        return self._spelling.of_strangers(strangers, lambda twins: self._find(twins)[1] != UNKNOWN)
 
     @cached_property
     def _spelling(self) -> Spelling:
@@ -110,6 +127,6 @@ class Customers:
 
     def shard(self, number: int) -> PurchaseShard:
         if (shard := self._open.get(number)) is None:
-            shard = PurchaseShard.read(self._prepared.file(self._names[number]))
+            shard = PurchaseShard.read(self.prepared.file(self._names[number]))
             self._open = dict([*self._open.items(), (number, shard)][-self._most_open :])
         return shard

@@ -87,6 +87,12 @@ class Purchases:
         values = codes[self.items.values]
         return type(self)(self.items.with_values(values)).keep(values >= 0)
 
+    def counted_back(self) -> Self:
+        """For a log with no clock: TIME is minus the number of later baskets that have a usable event."""
+        items, baskets = self.items, self.baskets
+        so_far = np.cumsum(np.bincount(baskets.rows, self[USABLE], len(baskets)) > 0)[baskets.rows]
+        return type(self)(items.with_columns({TIME: so_far - so_far[items.offsets[1:][items.rows] - 1]}))
+
     @property
     def bought(self) -> Self:
         """Only the usable events."""

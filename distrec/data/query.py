@@ -26,6 +26,10 @@ def list_kind(chosen: str | None, keep_seen: bool) -> Kind | None:
     return next((kind for kind in get_args(Kind) if kind == chosen), "next" if keep_seen else None)
 
 
+def customers_kind(kind: str | None) -> ListKind | None:
+    return next((each for each in LIST_KINDS if each == kind), None)
+
+
 @dataclass(frozen=True)
 class QueryBatch:
     """Queries in a bundle's item codes. A query has a context, a customer's history, both or neither."""

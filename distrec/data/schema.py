@@ -19,6 +19,7 @@ QUERY = "query"
 RANK = "rank"
 SCORE = "score"
 SOURCE = "source"
+ARM = "arm"  # of an experiment
 
 # Shards, vocabularies and item vectors.
 ITEMS = "items"

@@ -17,6 +17,7 @@ from distrec.evaluation.verdict import RELATIONS, describe, standing_of
 from distrec.runtime.artifacts import Manifest
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
+from distrec.runtime.run_layout import PART
 from distrec.runtime.settings import setting
 
 CheckName = Literal["popularity", "baselines", "volume", "ids", "last_day", "live"]
@@ -94,7 +95,7 @@ def against_live(model: str, metric: str, ours: float, difference: Estimate, cas
 def sizes_of(lists: Manifest | None) -> dict[str, int]:
     """As its files show them: a query that the rules left nothing has no list."""
     sizes = Counter({"lists": 0, "rows in its lists": 0})
-    for file in map(lists.file, lists.names()) if lists else ():
+    for file in map(lists.file, lists.names(PART)) if lists else ():
         queries = _column(file, QUERY)
         sizes.update({"lists": queries.n_unique(), "rows in its lists": len(queries)})
     eligible = lists and lists["eligible_items"]

@@ -14,6 +14,7 @@ from distrec.data.event_types import EventTypes
 from distrec.data.prepared import Prepared
 from distrec.data.purchase_shards import Customers
 from distrec.data.ragged import Ints, Ragged
+from distrec.data.recent.histories import RecentEvents
 from distrec.data.vectors import ItemVectors
 from distrec.data.vocabulary import Vocabulary
 from distrec.features.content.catalog import Catalog
@@ -118,6 +119,7 @@ class Bundle:
     ivf: IvfLists | None = None
     approximation: Approximation | None = None  # of the search for single queries, in a large catalog
     optimizer_state: Tensors | None = None  # is saved, but not loaded
+    recent: RecentEvents | None = None  # are added to the customers' histories as those are looked up
 
     @classmethod
     def load(cls, manifest: BundleManifest) -> Self:

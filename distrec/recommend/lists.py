@@ -46,7 +46,10 @@ def with_customers(requests: QueryBatch, bundle: Bundle, users: pl.Series) -> Qu
     if bundle.customers is None or not users.count():
         return requests
     histories, rows = bundle.customers.find(users)
-    return replace(requests, customers=rows, histories=histories.recoded(bundle.history_codes))
+    histories = histories.recoded(bundle.history_codes)
+    if bundle.recent:
+        histories, rows = bundle.recent.added_to(histories, rows, users)
+    return replace(requests, customers=rows, histories=histories)
 
 
 def per_user_requests(bundle: Bundle, users: pl.DataFrame, kind: Kind | None, recent: int) -> QueryBatch:

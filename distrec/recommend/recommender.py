@@ -1,5 +1,6 @@
 """A loaded model, for use from Python."""
 
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -14,8 +15,10 @@ import polars as pl
 from distrec.data.query import LIST_KINDS, Kind, QueryBatch, list_kind
 from distrec.data.ragged import Ragged
 from distrec.data.reading.formats.columnar import is_frame
-from distrec.data.reading.log import LogSettings
+from distrec.data.reading.log import LogSettings, open_recent_events
 from distrec.data.reading.names import read_names
+from distrec.data.recent.events import EventReader
+from distrec.data.recent.histories import RecentEvents
 from distrec.data.schema import ITEM, QUERY, RANK, SCORE, USER, VECTOR
 from distrec.data.vocabulary import UNKNOWN
 from distrec.models.base import VectorModel
@@ -73,6 +76,7 @@ class Recommender:
         users: Any = None,
         list: Kind | None = None,
         keep_seen: bool = False,
+        events: Any = None,
         **rules: Any,
     ) -> pl.DataFrame:
         """The k best items for each query, which is a list of item ids, oldest first.
@@ -87,21 +91,23 @@ class Recommender:
 
         `users` has the customer whose cart each query is, and adds the column `user`. An unknown one, or None, gets
         the anonymous list. With no items, or no `queries` at all, a known one gets their own `list`: `new` (the
-        default), `next` or `again`.
+        default), `next` or `again`. `events` is a frame of what users have bought since the log was exported.
         """
         frame = self._frame(queries, users, list)
-        lists = self._lists(frame, k, list, keep_seen, rules, {QUERY: queries, USER: users})
+        lists = self._lists(frame, k, list, keep_seen, rules, {QUERY: queries, USER: users}, events)
         return lists if users is None else lists.join(frame[QUERY, USER], on=QUERY, how="left", maintain_order="left")
 
     @library_call()
-    def rerank(self, items: Ids, *, user: str | int | None = None, cart: Ids = (), **rules: Any) -> Reranked:
+    def rerank(
+        self, items: Ids, *, user: str | int | None = None, cart: Ids = (), events: Any = None, **rules: Any
+    ) -> Reranked:
         """Each of up to 1,000 `items` once, best first for that customer and cart: `rank`, `item` and `score`.
 
         Items that the model does not know come last, with no score. The result's `unknown` names them, and its
-        `removed` those that a rule keeps out. The `rules` are `recommend`'s.
+        `removed` those that a rule keeps out. `events` and the `rules` are `recommend`'s.
         """
         frame = self._frame([as_text(cart, "cart")], None if user is None else [user], None)
-        ranker, request = self._under(rules, {}, frame), requests_for(self._bundle, frame, False)
+        ranker, request = self._under(rules, {}, frame), requests_for(self._with(events, frame), frame, False)
         page = rerank(ranker, as_given(items, "items"), request, frame)
         ranks = pl.int_range(1, len(page.items) + 1, dtype=pl.Int32, eager=True).alias(RANK)
         result = Reranked([ranks, id_column(ITEM, page.items), pl.Series(SCORE, page.scores, pl.Float32)])
@@ -116,11 +122,22 @@ class Recommender:
         keep_seen: bool,
         rules: Mapping[str, Any],
         described: Mapping[str, Any],
+        events: Any = None,
     ) -> pl.DataFrame:
         if isinstance(k, bool) or not isinstance(k, Integral):
             raise InputError(f"k must be a whole number, not {k!r}.")
         kind, ranker = list_kind(chosen, keep_seen), self._under(rules, described, frame)
-        return lists_for(ranker, frame, requests_for(self._bundle, frame, keep_seen), k, kind)
+        return lists_for(ranker, frame, requests_for(self._with(events, frame), frame, keep_seen), k, kind)
+
+    def _with(self, events: Any, frame: pl.DataFrame) -> Bundle:
+        if events is None:
+            return self._bundle
+        if self._bundle.customers is None or USER not in frame:
+            raise InputError(NO_HISTORIES if USER in frame else "events add to customers' histories. Give users too.")
+        reader = EventReader(self._bundle.customers, self._bundle.vocabulary)
+        with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+            read = reader.read_table(open_recent_events(events, self._log_settings, Path(scratch)))
+        return replace(self._bundle, recent=RecentEvents.of(reader, read))
 
     def _under(self, arguments: Mapping[str, Any], described: Mapping[str, Any], frame: pl.DataFrame) -> RuledPipeline:
         written = {name: each for name, each in arguments.items() if each is not None}

@@ -61,9 +61,7 @@ class Database:
             driver = import_extra("adbc_driver_postgresql.dbapi", "postgres", self.name)
             errors, opening = driver.Error, lambda: driver.connect(self._target, autocommit=True)
         elif self.system == REDIS:
-            driver = import_extra("redis", "redis", self.name)
-            options = {"password": os.environ.get("REDISCLI_AUTH"), "socket_timeout": _WAIT_SECONDS}
-            errors, opening = driver.RedisError, lambda: driver.Redis.from_url(self._target, **options)
+            errors, opening = import_extra("redis", "redis", self.name).RedisError, self.redis
         else:
             file = f"file:{quote(self._target)}?mode={'rwc' if writing else 'ro'}"
             errors, opening = sqlite3.Error, lambda: sqlite3.connect(file, _WAIT_SECONDS, 0, None, uri=True)
@@ -72,6 +70,13 @@ class Database:
                 connection = opening()
             with closing(connection):
                 yield connection
+
+    def redis(self, seconds: float = _WAIT_SECONDS) -> Any:
+        """A client, which connects at its first command."""
+        options = {"socket_timeout": seconds, "socket_connect_timeout": seconds}
+        with self.failing("open", ValueError):
+            driver = import_extra("redis", "redis", self.name)
+            return driver.Redis.from_url(self._target, password=os.environ.get("REDISCLI_AUTH"), **options)
 
     @contextmanager
     def failing(self, verb: str, *errors: type[Exception]) -> Iterator[None]:

@@ -24,6 +24,7 @@ from distrec.runtime.errors import InputError, did_you_mean
 from distrec.runtime.location import Location
 from distrec.runtime.settings import setting
 from distrec.serving.batch.settings import ScoreSettings
+from distrec.serving.places import ServeSettings
 from distrec.training.settings import CatalogSettings, CustomerSettings, TrainSettings, VectorSettings
 from distrec.workflows.tracking import MlflowSettings
 from distrec.workflows.tuning.settings import TuneSettings
@@ -54,6 +55,7 @@ SECTIONS: dict[str, type[Any]] = {
     "tune": TuneSettings,
     "evaluate": EvaluateSettings,
     "score": ScoreSettings,
+    "serve": ServeSettings,
     "publish": PublishSettings,
     "cluster": ClusterSettings,
     "mlflow": MlflowSettings,
@@ -83,6 +85,7 @@ class Config:
     tune: TuneSettings
     evaluate: EvaluateSettings
     score: ScoreSettings
+    serve: ServeSettings
     publish: PublishSettings
     cluster: ClusterSettings
     mlflow: MlflowSettings
@@ -110,7 +113,9 @@ class Config:
 
         `{date}` in a setting stands for `day`, or else for `data.until`, or else for today.
         """
-        given = _with_one_space((_read_toml(file) if file is not None else {}) | dotted(overrides or {}))
+        given = _with_one_space(
+            (dotted(read_toml(file, "--config")) if file is not None else {}) | dotted(overrides or {})
+        )
         until = str(given.get("data.until", _DATE)).replace(_DATE, str(datetime.now(UTC).date()))
         given = {key: _dated(value, str(day or until)) for key, value in given.items()}
         trained = [given[MODEL_NAME]] if is_users(given.get(MODEL_NAME)) else []
@@ -165,19 +170,19 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def _read_toml(file: str) -> dict[str, Any]:
+def read_toml(file: str, flag: str) -> dict[str, Any]:
     location = Location.parse(file)
     try:
         with io.TextIOWrapper(location.open(), encoding="utf-8-sig") as source:
             text = source.read(_LONGEST_FILE + 1)
     except OSError:
-        raise InputError(f"Cannot read the config file {location}. Check the path after --config.") from None
+        raise InputError(f"Cannot read the {flag[2:]} file {location}. Check the path after {flag}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{location} is not UTF-8 text. Save it as UTF-8.") from None
     if len(text) > _LONGEST_FILE:
-        raise InputError(f"{location} is longer than {_LONGEST_FILE:,} characters. Check the path after --config.")
+        raise InputError(f"{location} is longer than {_LONGEST_FILE:,} characters. Check the path after {flag}.")
     try:
-        return dotted(tomllib.loads(text))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1 if place else -1]

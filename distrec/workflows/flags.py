@@ -66,6 +66,11 @@ LIST_FLAGS = [
     *RULE_FLAGS,
     KEEP_SEEN_FLAG,
     LIST_FLAG,
+    _flag("--experiment", "score.experiment", "arms and their shares of the customers", metavar="FILE.toml"),
+]
+SERVE_FLAGS = [
+    _flag("--events", "serve.events", "redis://HOST:PORT, a SQLite file or none (default: in STORE)", metavar="URI"),
+    _flag("--impressions", "serve.impressions", "a folder for Parquet files of what was shown", metavar="URI"),
 ]
 SCORE_FLAGS = [
     _flag("--queries", "score.queries", "a table with query and item columns", metavar="FILE"),
@@ -90,6 +95,7 @@ ALL_FLAGS = [
     NAMES_FLAG,
     ITEMS_FLAG,
     *SCORE_FLAGS,
+    *SERVE_FLAGS,
     *TUNE_FLAGS,
     STORE_FLAG,
     EXPORT_FLAG,

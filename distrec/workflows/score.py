@@ -24,20 +24,21 @@ from distrec.retrieval.tuning import Tuning
 from distrec.runtime.artifacts import Artifact, Draft, Recipe, remove_if_ours
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
-from distrec.runtime.run_layout import FINAL, LISTS, RULES
+from distrec.runtime.run_layout import ARMS, FINAL, LISTS, RULES
 from distrec.runtime.store.version import is_version
 from distrec.serving.batch.inputs import ScoreInputs
 from distrec.serving.batch.parts import parts_of
-from distrec.serving.batch.scorer import Scorer, ScoringJob, part_name
+from distrec.serving.batch.scorer import Scorer, ScoringJob
 from distrec.serving.batch.settings import ScoreSettings
 from distrec.workflows.catalog import digest_of, read_catalog, with_newer_catalog
+from distrec.workflows.experiment import ScoredExperiment, read_experiment
 from distrec.workflows.parts import on_workers, workers_for
 from distrec.workflows.run import Run
 from distrec.workflows.shipped import shipped_list
 
 KIND = "lists"
 _COUNTS = ("queries", "rows", "popular", "unknown_items", "unknown_users", "unknown_filter_ids", "new_items")
-_IN_INPUTS = [f"score.{name}" for name in ("queries", "per", "allow", "deny", "users")]
+_IN_INPUTS = [f"score.{name}" for name in ("queries", "per", "allow", "deny", "users", "experiment")]
 _MOST_SCORES_HERE, _LEAST_SCORES_A_LIST = 2 * 10**9, 20_000  # about a minute of one core. Features cost the latter.
 _REMOVED = "removed by "
 _WAYS = ("proved", "approximate", "scanned")  # in which the model's lists were found
@@ -72,7 +73,9 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
         settings = replace(settings, list=None)
     if per == "user" and settings.kind != "again":  # however they were asked for, these are the same lists
         settings = replace(settings, keep_seen=settings.kind == "next", list=None)
+    experiment = ScoredExperiment.open(run, loaded, inputs.rules, log_settings)
     made_from = {"model": bundle.fingerprint, "files": inputs.fingerprint(), "catalog": newer, "per": per}
+    made_from["experiment"] = experiment.fingerprint() if experiment else None
     recipe = Recipe(KIND, made_from | {"published_rules": published.bars or None}, {"score": settings}, _IN_INPUTS)
     (artifact,) = recipe.artifacts(out, overwrite=run.overwrite)
     if artifact.finished(run.overwrite):
@@ -87,8 +90,10 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
         files = run.prepared_for(bundle).user_queries() if per == "user" else _staged(inputs, vocabulary, run, draft)
         parts = parts_of(files, eligible.list_length(settings.k))
         job = ScoringJob(bundle if is_mapped else loaded, rules, settings, per, parts, draft)
-        tally, tuning = _scored(run, job, loaded, per)
-        for name in set(draft.names()) - {part_name(part) for part in range(len(parts))}:
+        jobs = list(experiment.jobs(job, files)) if experiment and parts else [(job, loaded)]
+        tallies, tunings = zip(*(_scored(run, each, model, per) for each, model in jobs), strict=True)
+        tally, tuning = sum(tallies, Counter[str]()), min(tunings, key=lambda each: each.recall)
+        for name in set(draft.names()) - {ARMS, *(name for each, _ in jobs for name in each.part_names)}:
             draft.file(name).remove()
         tally.update(unknown_filter_ids=len(eligible.unknown_ids), new_items=len(vocabulary) - bundle["items"])
         counts = {name: tally[name] for name in _COUNTS}
@@ -97,7 +102,9 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
         draft.details.update(
             list=shipped_list(settings, per, knows_users),
             model=bundle.fingerprint,
-            settings=asdict(replace(settings, queries=None, allow=None, deny=None, users=None)) | {"per": per},
+            settings=asdict(replace(settings, queries=None, allow=None, deny=None, users=None, experiment=None))
+            | {"per": per},
+            experiment=experiment and asdict(experiment.split),
             lasting_rules=kept.bars,
             eligible_items=len(eligible.codes),
             counts=counts,
@@ -114,6 +121,8 @@ def score(run: Run, out: Location, has_catalog: bool = False) -> None:
         )
     _keep_rules(run, kept, artifact)
     _summarise(run, tally, eligible, out)
+    if experiment:
+        run.console.say(f"  Each customer's arm, for `distrec lift`, is in {out / draft.file(ARMS).name}.")
 
 
 def _keep_rules(run: Run, rules: Rules, lists: Artifact) -> None:
@@ -150,6 +159,7 @@ def check_rules(run: Run, rules: Rules) -> None:
 def check_before_training(run: Run, inputs: ScoreInputs, prepared: Prepared, out: Location) -> None:
     """Refuse now what `score` would refuse after hours of training."""
     Artifact(out, KIND, "").require_replaceable()
+    read_experiment(run.config, run.folder)
     check_novelty(run.config.score.novelty, run.config.model(prepared.unit).name)
     settings, rules, config = run.config.score, inputs.rules, run.config
     rules.check_model(config.model(prepared.unit).name)
@@ -175,7 +185,7 @@ def _per(settings: ScoreSettings, inputs: ScoreInputs, has_users: bool) -> str:
         if settings.list and not is_of_items
         else "A table of users"
         if by_user or settings.users
-        else None
+        else settings.experiment and "--experiment"
     )
     if asking and not knows_users:
         raise InputError(

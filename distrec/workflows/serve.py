@@ -14,10 +14,14 @@ from distrec.runtime.cluster import Cluster
 from distrec.runtime.console import Console
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
+from distrec.serving.batch.settings import ScoreSettings
+from distrec.serving.events.live import open_events
+from distrec.serving.places import Places, ServeSettings
 from distrec.serving.server.access import Token
 from distrec.serving.server.live import LiveModel, ServingJob
 from distrec.serving.server.responder import Json
 from distrec.workflows.config import Config
+from distrec.workflows.experiment import read_experiment
 
 _REPORT_SECONDS = 1
 
@@ -32,7 +36,8 @@ def serve(source: Location, host: str, port: int, config: Config, console: Conso
         if not cluster.is_named:
             _require_free(host, port)
         job = replace(_job(source, config, console), token=token)
-        vector_bytes = LiveModel(job).vector_bytes  # a model or a filter that cannot work is refused before Ray starts
+        vector_bytes = _tried(job, console)
+        job = _with_places(job, config.serve, not cluster.is_named or cluster.is_one_machine, console)
         console.say(f"Starting Ray Serve, whose output goes to {log_file}. Ctrl-C stops it.")
         workers = cluster.workers(gpu_bytes=2 * vector_bytes, all_cores=False)  # two models meet during a change
         from distrec.serving.server.on_ray import serving  # Ray is imported only once the cluster has set it up
@@ -45,15 +50,56 @@ def serve(source: Location, host: str, port: int, config: Config, console: Conso
 
 
 def _job(source: Location, config: Config, console: Console) -> ServingJob:
-    # A config file may be the nightly job's.
-    kind = config.score.list
-    settings = replace(config.score, queries=None, per=None, list=None if kind in ITEM_LIST_KINDS else kind)
-    job = ServingJob(source, settings, classes=config.classes)
-    job = replace(job, log=config.log_like(job.live_bundle()["log_settings"]))
-    inputs = job.read_inputs()
-    for note in inputs.notes:
-        console.say(note)
-    return replace(job, rules=inputs.rules)
+    def job_for(source: Location, settings: ScoreSettings) -> ServingJob:
+        kind = None if settings.list in ITEM_LIST_KINDS else settings.list  # a config file may be the nightly job's
+        job = ServingJob(source, replace(settings, queries=None, per=None, list=kind), classes=config.classes)
+        job = replace(job, log=config.log_like(job.live_bundle()["log_settings"]))
+        inputs = job.read_inputs()
+        for note in inputs.notes:
+            console.say(note)
+        return replace(job, rules=inputs.rules)
+
+    job = job_for(source, config.score)
+    if not (experiment := read_experiment(config, source)):
+        return job
+    arms = {name: job_for(arm.source or source, arm.settings) for name, arm in experiment.arms.items()}
+    return replace(job, experiment=experiment, arms=arms)
+
+
+def _tried(job: ServingJob, console: Console) -> int:
+    """A model or a filter that cannot work is refused before Ray starts. Returns the bytes of the item vectors."""
+    model = LiveModel(job)
+    if model.published_experiment and not job.experiment:
+        console.say(
+            f"Warning: only GET /users keeps to the experiment {model.published_experiment!r}. Add --experiment."
+        )
+    return model.vector_bytes
+
+
+def _with_places(job: ServingJob, settings: ServeSettings, is_one_machine: bool, console: Console) -> ServingJob:
+    """A store that is down, or a disk that is full, does not keep the server from starting."""
+    places, notes = Places(job.source), {}
+    events = places.events(settings.events)
+    if events and events.file and not is_one_machine:
+        if settings.events:
+            raise InputError("Replicas on several machines cannot share a SQLite file. Give --events redis://HOST.")
+        events = None
+    if impressions := Location.parse(settings.impressions) if settings.impressions else None:
+        impressions.require_room_for_folder()
+        notes["impressions"] = impressions.path if impressions.is_local else str(settings.impressions)
+    if events:
+        store = open_events(events)
+        console.say(f"Live events go to {events.file or events.name}.")
+        with suppress(InputError):  # /health will say so
+            for caveat in filter(None, [store.caveat()]):
+                console.say(f"Warning: {caveat}")
+        notes |= {"events": events.name} if settings.events else {}
+    for kind, uri in notes.items():
+        try:
+            places.note(kind, uri)
+        except OSError as error:
+            console.say(f"Warning: `distrec forget` will not find the {kind}, as their place cannot be noted: {error}")
+    return replace(job, events=events, impressions=impressions)
 
 
 def _require_free(host: str, port: int) -> None:
@@ -80,5 +126,4 @@ def _news(health: Json | None) -> str:
     if health is None:
         return "  A replica has died, and is being replaced."
     rules = f", under these rules: {'; '.join(health['rules'])}" * bool(health["rules"])
-    problem = f" It stays as it is, because what is new cannot be loaded: {health['problem']}"
-    return f"  Serving {health['run']} (model {health['model']}){rules}.{problem * bool(health['problem'])}"
+    return f"  Serving {health['run']} (model {health['model']}){rules}. {health['problem'] or ''}".rstrip()

@@ -132,7 +132,7 @@ def _shard(plan: CustomerPlan, has_clock: bool, rows: pl.DataFrame, numbering: N
         is_first_within(every.baskets.offsets, (kinds << 32) + events.values) & (events.values < items)
     )
     if not has_clock:
-        purchases = Purchases(purchases.items.with_columns({TIME: _counted_back(purchases)}))
+        purchases = purchases.counted_back()
     return PurchaseShard(rows[USER].gather(offsets[:-1]), rows[HASH].to_numpy()[offsets[:-1]], purchases)
 
 
@@ -176,13 +176,6 @@ def _is_learned_from(plan: CustomerPlan, rows: pl.DataFrame) -> np.ndarray:
     if plan.span:
         is_learned &= rows[TIME].to_physical().is_between(*plan.span, closed="left").fill_null(False)
     return is_learned.to_numpy()
-
-
-def _counted_back(purchases: Purchases) -> np.ndarray:
-    """Minus the number of later baskets that have a usable event."""
-    baskets = purchases.baskets
-    so_far = np.cumsum(np.bincount(baskets.rows, purchases[USABLE], len(baskets)) > 0)[baskets.rows]
-    return so_far - so_far[purchases.items.offsets[1:][purchases.items.rows] - 1]
 
 
 def _summary(name: str, shard: PurchaseShard, cuts: Cuts, has_clock: bool) -> _Summary:

@@ -28,7 +28,7 @@ _GUESTS = (
     r"(?:.?(?:user|customer|client|checkout|sales?|account))?(?:@.*)?|no.?(?:user|customer|id|card|member)|non.?member"
     r"|(?:no.?e?mail|no.?reply|none)@.*|0{8}-0{4}-0{4}-0{4}-0{12}"
 )
-_PLACEHOLDER = {role: rf"(?i)^\s*(?:{_NULLS}{f'|{_GUESTS}' * (role == USER)})\s*$" for role in (USER, ITEM, BASKET)}
+PLACEHOLDER = {role: rf"(?i)^\s*(?:{_NULLS}{f'|{_GUESTS}' * (role == USER)})\s*$" for role in (USER, ITEM, BASKET)}
 _FILLER = r"^\s*(?:0+|-1|-?9{3,}|\D*(?:0{3,}|9{5,}))(?:\.0+)?\s*$"  # a placeholder, or an id like any other
 _USERS_SAMPLED = 100_000  # twins are sampled together, by what they have in common
 _FEWEST = 20  # rows or ids: fewer show no pattern
@@ -55,7 +55,7 @@ class BasketCounts:
             resumed = ids.filter(is_late & changes.fill_null(is_order.shift(1) & is_order.shift(-1))).n_unique()
         shared, firsts = ids.filter(goes_on & changes).value_counts(name=COUNT), ids.filter(~goes_on)
         fillers = shared.filter(pl.col(BASKET).cast(pl.String).str.contains(_FILLER), pl.col(COUNT) >= _FEWEST_REUSED)
-        words = firsts.filter(firsts.str.contains(_PLACEHOLDER[BASKET])) if ids.dtype == pl.String else ids[:0]
+        words = firsts.filter(firsts.str.contains(PLACEHOLDER[BASKET])) if ids.dtype == pl.String else ids[:0]
         return cls(len(firsts), len(shared), resumed, list(words), list(fillers[BASKET]))
 
     def add(self, later: Self) -> None:
@@ -81,7 +81,7 @@ class IdChecks:
             return
         notable = pl.concat(tables).with_columns(text=pl.col(USER).cast(pl.String)).sort(COUNT, USER, descending=True)
         self.most_rows = notable[COUNT][0]
-        is_plain, is_filler = (notable["text"].str.contains(each) for each in (_PLACEHOLDER[USER], _FILLER))
+        is_plain, is_filler = (notable["text"].str.contains(each) for each in (PLACEHOLDER[USER], _FILLER))
         if sampled.dtype == pl.String and sampled.str.contains("^-?[0-9]+$").sum() > 0.9 * len(sampled):
             is_filler |= ~notable["text"].str.contains("[0-9]")  # a word among numbers
         others, fillers = notable.filter(~is_plain & ~is_filler), notable.filter(is_filler).rows()
@@ -107,7 +107,7 @@ class IdChecks:
         if not self.settings.item_separator:
             refuse_unsplit_lists(ids)
         if ids.str.contains("[0-9]").sum() > 0.9 * len(ids):  # among names, `None` may be one
-            self._leave_out(ITEM, ids.filter(ids.str.contains(_PLACEHOLDER[ITEM])).sort().to_list())
+            self._leave_out(ITEM, ids.filter(ids.str.contains(PLACEHOLDER[ITEM])).sort().to_list())
 
     def check_baskets(self, counts: BasketCounts) -> None:
         many, parts = max(_FEWEST_REUSED, _REUSED_SHARE * counts.baskets), self.repairs.basket_parts
@@ -151,7 +151,7 @@ def _users(sampled: int, part: Partition) -> tuple[int, pl.Series, pl.DataFrame]
     if users.dtype != pl.String:
         near_zero = counts.filter(users.cast(pl.Int64, strict=False).is_between(-2, 2))
         return len(counts), users.clear(), pl.concat([busiest, near_zero]).unique()
-    suspects = counts.filter(users.str.contains(rf"{_PLACEHOLDER[USER]}|^\D*0*[12]$"))
+    suspects = counts.filter(users.str.contains(rf"{PLACEHOLDER[USER]}|^\D*0*[12]$"))
     if len(users) > sampled:
         is_float = users.str.ends_with(".0")  # as all of one small file's may be
         hashes = loose(users).hash()

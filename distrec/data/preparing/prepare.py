@@ -112,6 +112,7 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
         | {"snapshots": log.snapshots},
         dropped=dict(+intake.dropped),
         id_repairs=asdict(repairs),
+        intake={"event_words": sorted(intake.words.events), "maybe_guests": checks.maybe_guests},
         unit=unit,
         purchases=purchases,
         event_types=types and asdict(types),

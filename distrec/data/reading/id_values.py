@@ -8,7 +8,7 @@ from distrec.data.reading.formats.table import Column
 from distrec.runtime.errors import InputError
 
 MAX_ID_BYTES = 4096
-_ROUNDED = r"^-?[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]{2}$"  # as a spreadsheet shows a long number
+ROUNDED = r"^-?[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]{2}$"  # as a spreadsheet shows a long number
 # From here on, a float stands for more than one integer.
 FLOAT_LIMITS = {pl.Float16: 2**11, pl.Float32: 2**24, pl.Float64: 2**53}
 
@@ -56,9 +56,9 @@ def clean_ids(ids: pl.Series, column: Column) -> pl.Series:
         raise column.refusal(
             ids.filter(is_long), f"is over {MAX_ID_BYTES:,} bytes, the limit for an id. Check that this is the column."
         )
-    if not (is_void := ids.str.contains(rf"^\s*$|{_ROUNDED}")).any():
+    if not (is_void := ids.str.contains(rf"^\s*$|{ROUNDED}")).any():
         return ids
-    if len(rounded := ids.filter(ids.str.contains(_ROUNDED))):
+    if len(rounded := ids.filter(ids.str.contains(ROUNDED))):
         raise column.refusal(
             rounded,
             "was rounded by a spreadsheet, so that different ids have become one. Export the ids as text, "

@@ -18,6 +18,7 @@ from distrec.data.preparing.executor import Map
 from distrec.data.reading.columns import (
     Columns,
     LogSettings,
+    column_like_logs,
     flag_for,
     has_item_column,
     log_columns,
@@ -229,6 +230,20 @@ def open_queries(given: Any, settings: LogSettings, scratch: Path) -> Log:
     """Paths or a frame of queries, their items and perhaps users. The run's `settings` serve only as fallbacks."""
     source = Source.open(given, settings.expected_names([QUERY, ITEM, TIME]), Layout(), settings.encoding, scratch)
     return Log(source, replace(settings, missing=None), lambda table: query_columns(table, settings), [USER, EVENT])
+
+
+def open_recent_events(given: Any, settings: LogSettings, scratch: Path) -> Log:
+    """Paths or a frame of users and items, whose columns have plain names or those of the run's log."""
+
+    def columns(table: Table) -> Columns:
+        roles = [USER, ITEM, TIME, BASKET, EVENT, STATUS, QUANTITY, PRICE]
+        found = {role: [header] for role in roles if (header := column_like_logs(table, role, settings))}
+        for role in {USER, ITEM} - found.keys():
+            raise missing_column(table, role, "Recent events need columns named user and item.")
+        return found
+
+    source = Source.open(given, settings.expected_names([USER, ITEM, TIME]), Layout(), settings.encoding, scratch)
+    return Log(source, settings, columns, [])
 
 
 def _add_optional(role: str, parts: Sequence[Part], settings: LogSettings) -> str | None:

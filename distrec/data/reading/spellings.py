@@ -1,5 +1,6 @@
 """Twins: ids that differ only in spaces, case, leading zeros or a float's `.0`, as when two programs wrote them."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -45,6 +46,13 @@ class Spelling:
         if self.width:
             ids = ids.str.zfill(self.width).zip_with(ids.str.contains(_DIGITS).fill_null(False), ids)
         return ids.str.to_lowercase() if self.lower else ids
+
+    def keeps(self, id_: str) -> bool:
+        """True only if `of_strangers` would leave it as it is. For one id, Polars takes a hundred times as long."""
+        if id_.isdigit() and (len(id_) < self.width or (id_[0] == "0" and not self.width)):
+            return False
+        is_plain = id_.isascii() and id_.isprintable() and id_ == id_.strip() and not re.match(_FLOAT, id_)
+        return is_plain and not (self.lower and id_ != id_.lower())
 
     def of_strangers(self, ids: pl.Series, are_known: Callable[[pl.Series], Mask]) -> pl.Series:
         """Of ids that were not found as written. Their leading zeros go only if many are known without them."""

@@ -7,10 +7,11 @@ from typing import Any
 import polars as pl
 import pyarrow.parquet as pq
 
-from distrec.data.schema import ITEM, ITEMS, QUERY, RANK, SCORE, SOURCE
+from distrec.data.schema import ARM, ITEM, ITEMS, QUERY, RANK, SCORE, SOURCE
 from distrec.runtime.artifacts import Manifest
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
+from distrec.runtime.run_layout import PART
 
 _IDS = (QUERY, ITEM)
 _FORMULA = r"^\s*[=+\-@]"
@@ -37,7 +38,10 @@ def write_lists(lists: Manifest, out: Location, wide: bool, spreadsheet: bool) -
     if wide and ending == ".csv":
         length = max(part[RANK].to_numpy().max(initial=1) for part in parts_in(lists, [RANK]))
         columns = [f"{ITEM}_{rank}" for rank in range(1, length + 1)]
-        parts = (part.select(QUERY, pl.col(ITEMS).list.to_struct(fields=columns)).unnest(ITEMS) for part in parts)
+        parts = (
+            part.select(QUERY, *[ARM] * (ARM in part), pl.col(ITEMS).list.to_struct(fields=columns)).unnest(ITEMS)
+            for part in parts
+        )
     with out.replacing() as file, file.create() as sink:
         sink.write(_BYTE_ORDER_MARK * spreadsheet)
         _WRITERS[ending](iter(parts), sink)
@@ -52,13 +56,15 @@ def formula_like_id(lists: Manifest) -> str | None:
 
 
 def parts_in(lists: Manifest, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
-    for name in lists.names():
+    for name in lists.names(PART):
         with lists.file(name).open() as source:
             yield pl.read_parquet(source.read(), columns=columns)
 
 
 def row_a_query(part: pl.DataFrame, *constants: str) -> pl.DataFrame:
-    return part.group_by(QUERY, *constants, maintain_order=True).agg(items=ITEM, scores=SCORE, sources=SOURCE)
+    return part.group_by(QUERY, *[ARM] * (ARM in part), *constants, maintain_order=True).agg(
+        items=ITEM, scores=SCORE, sources=SOURCE
+    )
 
 
 def _as_spreadsheet_text(column: str) -> pl.Expr:

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distrec.data.schema import ITEMS, QUERY, USER
+from distrec.data.schema import ARM, ITEMS, QUERY, USER
 from distrec.models.base import VectorModel
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.lists import lists_for, per_user_requests, requests_for
@@ -21,6 +21,7 @@ from distrec.retrieval.search import Gpus, IndexKind
 from distrec.retrieval.tuning import AUTO_ITEMS, AUTO_QUERIES, MOST_AUTO_SHARE, Tuning, tune
 from distrec.runtime.artifacts import Draft, Manifest, fingerprint
 from distrec.runtime.location import Location
+from distrec.runtime.run_layout import PART
 from distrec.serving.batch.parts import Part, stratified_sample
 from distrec.serving.batch.settings import ScoreSettings
 
@@ -37,6 +38,11 @@ class ScoringJob:
     parts: Sequence[Part]
     draft: Draft
     workers: int = 1
+    first_part: int = 0  # an experiment's arms number their files on from each other's
+
+    @property
+    def part_names(self) -> list[str]:
+        return [f"{PART}{self.first_part + part:05}.parquet" for part in range(len(self.parts))]
 
     def lists(self, ranker: RuledPipeline, queries: pl.DataFrame, tally: Counter[str] | None = None) -> pl.DataFrame:
         settings, tally = self.settings, Counter() if tally is None else tally
@@ -83,12 +89,14 @@ class Scorer:
 
     def __call__(self, part: int) -> Scored:
         """Writes the part's lists, unless an earlier try has."""
-        queries, file = self._job.parts[part].read(), self._job.draft.file(part_name(part))
+        queries, file = self._job.parts[part].read(), self._job.draft.file(self._job.part_names[part])
         key = _COUNTS + fingerprint(queries[QUERY].to_list())
         if counts := _counts_in(file, key):
             counts["kept_queries"] = len(queries)
         else:
             lists = self._job.lists(self._ranker, queries, counts := Counter())
+            if ARM in queries:
+                lists = lists.join(queries[QUERY, ARM], on=QUERY, how="left", maintain_order="left")
             counts["rows"] = len(lists)
             with file.replacing() as target, target.create() as sink:
                 lists.write_parquet(sink, metadata={key: json.dumps(counts)})
@@ -105,10 +113,6 @@ class Scorer:
         self._warnings = first.warnings
         if self._tuning.probes and shares_vectors and vectors * queries >= _ASKED_AN_ITEM * items * job.workers:
             first.search_every_item(job.per == "user" and self._ranker.bundle.store.customers is not None)
-
-
-def part_name(part: int) -> str:
-    return f"part-{part:05}.parquet"
 
 
 def _counts_in(file: Location, key: str) -> Counter[str] | None:

@@ -25,6 +25,7 @@ class ScoreSettings(RuleSettings):
     users: str | None = setting(
         None, "A table of users, with a column such as `store` that binds their lists.", min_length=1
     )
+    experiment: str | None = setting(None, "A TOML file of arms and their shares.", min_length=1)
     novelty: float = setting(
         0.0,
         "Trades accuracy for less popular items: a score loses this times the log of its item's count.",

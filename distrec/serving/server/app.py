@@ -1,10 +1,14 @@
 """The routes, on FastAPI."""
 
 import asyncio
+import json
 import os
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Annotated, Any
 
@@ -12,6 +16,7 @@ from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Histogram, generate_latest
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -19,8 +24,21 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from distrec.data.query import ITEM_LIST_KINDS
 from distrec.recommend.eligible import MAX_K
 from distrec.runtime.errors import InputError
+from distrec.serving.events.live import StoreDownError
 from distrec.serving.server.access import Token
-from distrec.serving.server.body import MAX_BODY_BYTES, Answer, ProductPage, PublishedList, Refusal, RequestBody
+from distrec.serving.server.body import (
+    MAX_BODY_BYTES,
+    Answer,
+    EventsBody,
+    ProductPage,
+    PublishedList,
+    Question,
+    Receipt,
+    Refusal,
+    RequestBody,
+    RerankBody,
+    RerankedPage,
+)
 from distrec.serving.server.live import LiveModel
 from distrec.serving.server.responder import Json
 
@@ -29,52 +47,74 @@ MOST_WAITING = 1024  # whole requests in one replica. Any more get 503 at once.
 MOST_OPEN = 10_000
 TIMEOUT_SECONDS = 30
 _OPEN = ("/health", "/-/healthz")
-_ROUTES = "There are POST /recommend, and GET /users/ID, /items/ID, /health, /metrics and /openapi.json."
+_ROUTES = (
+    "There are POST /recommend, /rerank and /events, and GET /users/ID, /items/ID, /health, /metrics and /openapi.json."
+)
 
 
 def build_app(
-    model: LiveModel, answer: Callable[[RequestBody], Awaitable[Json | InputError]], token: Token | None = None
+    model: LiveModel, answer: Callable[[Question], Awaitable[Json | InputError]], token: Token | None = None
 ) -> FastAPI:
     """`answer` gathers requests into batches for the model."""
     refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Refusal}}
     app = FastAPI(
         title="distrec", version="1", docs_url=None, redoc_url=None, redirect_slashes=False, responses=refusals
     )
-    metrics, waiting = _Metrics(model), 0
+    metrics, waiting = _Metrics(model), Counter[str]()
+    writer = ThreadPoolExecutor(1)  # so that a slow event store takes no thread from the answers
     if token:
         app.add_middleware(partial(_guarded, token=token))
     app.add_middleware(metrics.timing)
 
-    async def answered(body: RequestBody) -> Json:
-        nonlocal waiting
-        if waiting >= MOST_WAITING:
+    @contextmanager
+    def in_queue(name: str) -> Iterator[None]:
+        if waiting[name] >= MOST_WAITING:
             raise HTTPException(503, f"{MOST_WAITING:,} requests are waiting. Try again, or add --workers.")
-        waiting += 1
+        waiting[name] += 1
         try:
-            found = await answer(body)
+            yield
         finally:
-            waiting -= 1
+            waiting[name] -= 1
+
+    async def answered(body: Question) -> Json:
+        with in_queue("answers"):
+            found = await answer(body)
         if isinstance(found, InputError):
             raise HTTPException(400, str(found))
         return found
 
-    # FastAPI would read a body of any size, and only with JSON's content type, which `curl --data` does not send.
-    schema = {"required": True, "content": {"application/json": {"schema": RequestBody.model_json_schema()}}}
-
-    @app.post("/recommend", response_model=Answer, openapi_extra={"requestBody": schema})
+    @app.post("/recommend", response_model=Answer, openapi_extra=_taking(RequestBody))
     async def recommend(request: Request) -> Response:
         """The list for a cart, a customer, or both."""
-        _require_only(request)
-        return JSONResponse(await answered(RequestBody.parse(await _body_of(request))))
+        found = await answered(body := RequestBody.parse(await _body_of(request)))
+        return JSONResponse(model.shown(found, body.user, recommend=found["items"]))
+
+    @app.post("/rerank", response_model=RerankedPage, openapi_extra=_taking(RerankBody))
+    async def rerank(request: Request) -> Response:
+        """The caller's own items, best first for a customer, a cart or both."""
+        found = await answered(body := RerankBody.parse(await _body_of(request)))
+        return JSONResponse(model.shown(found, body.user, rerank=found["items"]))
+
+    @app.post("/events", response_model=Receipt, openapi_extra=_taking(EventsBody))
+    async def events(request: Request) -> Response:
+        """What customers have just bought. All are stored durably, or none."""
+        body = await _body_of(request)
+        with in_queue("events"):
+            taken = writer.submit(lambda: model.take(EventsBody.parse(body).given))
+            try:
+                return JSONResponse(await asyncio.wrap_future(taken))
+            except StoreDownError as error:
+                raise HTTPException(503, f"{error} Send these events again.") from None
 
     @app.get("/users/{user:path}", response_model=PublishedList)
     async def published_list(request: Request, user: str, store: str | None = None) -> Response:
-        """The customer's list as it was published, less what the server's rules keep out."""
+        """The customer's list as it was published, less what the server's rules and live events keep out."""
         _require_only(request, "store")
         try:
-            return JSONResponse(await asyncio.to_thread(model.published, user, store))
+            found = await asyncio.to_thread(model.published, user, store)
         except LookupError as error:
             raise HTTPException(404, str(error)) from None
+        return JSONResponse(model.shown(found, user, users=found["items"]))
 
     @app.get("/items/{item:path}", response_model=ProductPage)
     async def product_page(
@@ -82,14 +122,15 @@ def build_app(
     ) -> Response:
         """An item's complements and substitutes, under the server's rules."""
         _require_only(request, "k", "store")
-        kinds = ITEM_LIST_KINDS[: 2 if model.vector_bytes else 1]
+        kinds = ITEM_LIST_KINDS[: 2 if model.has_vectors else 1]
         found = await asyncio.gather(
             *(answered(RequestBody(items=[item], k=k, list=kind, store=store)) for kind in kinds)
         )
         if found[0]["unknown"]:
             raise HTTPException(404, f"The model does not know the item {item[:60]!r}.")
-        lists = dict.fromkeys(ITEM_LIST_KINDS) | {kind: each["items"] for kind, each in zip(kinds, found, strict=True)}
-        return JSONResponse({**lists, "run": found[0]["run"], "model": found[0]["model"]})
+        lists = {str(kind): each["items"] for kind, each in zip(kinds, found, strict=True)}
+        page = {"similar": None, **lists, "run": found[0]["run"], "model": found[0]["model"]}
+        return JSONResponse(model.shown(page, None, **lists))
 
     @app.get("/health")
     @app.get("/-/healthz", include_in_schema=False)  # where probes look on Ray Serve's proxy
@@ -130,6 +171,14 @@ def _guarded(app: ASGIApp, token: Token) -> ASGIApp:
     return guard
 
 
+def _taking(body: type[BaseModel]) -> Json:
+    """FastAPI would read a body of any size, and only with JSON's content type, which `curl --data` does not send."""
+    schema = body.model_json_schema()
+    for name, inner in schema.pop("$defs", {}).items():  # a reference would be looked up in the whole document
+        schema = json.loads(json.dumps(schema).replace(f'{{"$ref": "#/$defs/{name}"}}', json.dumps(inner)))
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
 def _require_only(request: Request, *known: str) -> None:
     """A parameter that is passed over may be a rule that its caller counts on."""
     for name in request.query_params:
@@ -139,6 +188,7 @@ def _require_only(request: Request, *known: str) -> None:
 
 
 async def _body_of(request: Request) -> bytes:
+    _require_only(request)
     body = bytearray()
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
@@ -158,9 +208,7 @@ class _Metrics:
         self._seconds = Histogram(
             "distrec_request_seconds", "To answer", ["replica", "route", "status"], registry=self.registry
         )
-        stale = Gauge(
-            "distrec_stale", "1 if a new model or rule file cannot be loaded", ["replica"], registry=self.registry
-        )
+        stale = Gauge("distrec_stale", "1 if /health names a problem", ["replica"], registry=self.registry)
         stale.labels(self._replica).set_function(lambda: float(model.problem is not None))
 
     def timing(self, app: ASGIApp) -> ASGIApp:

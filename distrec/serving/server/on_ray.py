@@ -14,13 +14,15 @@ from ray.exceptions import RayError
 from distrec.runtime.cluster import Workers
 from distrec.runtime.errors import ClusterError, InputError
 from distrec.runtime.threads import in_background
+from distrec.serving.impressions import WRITE_SECONDS, Impressions
 from distrec.serving.server.app import MOST_OPEN, MOST_WAITING, TIMEOUT_SECONDS, build_app
-from distrec.serving.server.body import RequestBody
+from distrec.serving.server.body import Question
 from distrec.serving.server.listener import Listener
 from distrec.serving.server.live import LiveModel, ServingJob
 from distrec.serving.server.responder import Json
 
 _BATCH = 64
+_STOP_SECONDS = 25  # for the requests under way, and then the last impressions
 _REFRESH_SECONDS, _RETRY_SECONDS = 2, 20
 
 
@@ -34,6 +36,7 @@ class Endpoint:
         gpus, self._warning = workers.usable_gpus()
         self._model = LiveModel(job, gpus)
         self._watcher = asyncio.create_task(self._watch())
+        self._writer = self._model.impressions and asyncio.create_task(_keep_writing(self._model.impressions))
         self._app = build_app(self._model, self._answer, job.token)
         if own_address:
             self._listener = Listener(self._app, *own_address)
@@ -41,6 +44,8 @@ class Endpoint:
     async def __del__(self) -> None:  # Serve awaits it when the replica stops
         if self._listener:
             await self._listener.close()
+        if self._model.impressions:
+            self._model.impressions.write()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app
@@ -53,13 +58,19 @@ class Endpoint:
 
     # A lone request does not wait for company. A batch is what arrived while the last one was searched.
     @serve.batch(max_batch_size=_BATCH, batch_wait_timeout_s=0)
-    async def _answer(self, bodies: list[RequestBody]) -> list[Json | InputError]:
+    async def _answer(self, bodies: list[Question]) -> list[Json | InputError]:
         return await asyncio.to_thread(self._model.answer, bodies)
 
     async def _watch(self) -> None:
         for seconds in count(step=_REFRESH_SECONDS):
             await asyncio.sleep(_REFRESH_SECONDS)
             await asyncio.to_thread(self._model.refresh, seconds % _RETRY_SECONDS == 0)
+
+
+async def _keep_writing(impressions: Impressions) -> None:
+    while True:
+        await asyncio.sleep(WRITE_SECONDS)
+        await asyncio.to_thread(impressions.write)
 
 
 @contextmanager
@@ -81,6 +92,7 @@ def serving(
         max_queued_requests=MOST_WAITING,
         health_check_period_s=_REFRESH_SECONDS,
         graceful_shutdown_wait_loop_s=0.2,
+        graceful_shutdown_timeout_s=_STOP_SECONDS,
     )
     try:
         try:

@@ -6,10 +6,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from distrec.data.schema import QUERY, RANK
+from distrec.data.schema import ARM, QUERY, RANK
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
+from distrec.recommend.eligible import MAX_K
 from distrec.runtime.artifacts import Manifest
-from distrec.runtime.run_layout import LISTS
+from distrec.runtime.run_layout import LISTS, PART
+from distrec.serving.experiment import Split
 
 _OPEN_PARTS = 64
 
@@ -19,7 +21,9 @@ class PublishedLists:
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest, self.kind, self._files = manifest, manifest["list"], []
-        for name in manifest.names():
+        self.k = min(manifest["settings"]["k"], MAX_K)
+        self.split = Split(**split) if (split := manifest.content.get("experiment")) else None
+        for name in manifest.names(PART):
             with manifest.file(name).open() as source:
                 self._files.append(source.read_buffer())  # mapped, so that it outlasts a version that is pruned
         ids = [pl.read_parquet(file.to_pybytes(), columns=[QUERY])[QUERY].unique() for file in self._files]
@@ -40,4 +44,4 @@ class PublishedLists:
         if code == UNKNOWN:
             return None
         rows = self._part(int(self._parts[code]))
-        return rows.filter(rows[QUERY] == self._queries.ids[int(code)]).sort(RANK).drop(QUERY)
+        return rows.filter(rows[QUERY] == self._queries.ids[int(code)]).sort(RANK).drop(QUERY, ARM, strict=False)

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -9,20 +10,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from distrec.data.query import ITEM_LIST_KINDS, Kind, QueryBatch
+from distrec.data.query import ITEM_LIST_KINDS, Kind, ListKind, QueryBatch
 from distrec.data.ragged import MISSING, Ints, Ragged
 from distrec.data.schema import ITEM, RANK, SCORE, SOURCE, USER
 from distrec.data.vocabulary import UNKNOWN
-from distrec.recommend.bundle import Bundle
+from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.lists import with_customers
 from distrec.recommend.reasons import reasons_for
+from distrec.recommend.rerank import rerank
 from distrec.recommend.rules.pipeline import RuledPipeline
 from distrec.recommend.rules.rules import Rules
 from distrec.retrieval.search import Gpus
-from distrec.runtime.artifacts import Manifest, fingerprint
+from distrec.runtime.artifacts import fingerprint
 from distrec.runtime.errors import InputError
 from distrec.serving.batch.settings import ScoreSettings
-from distrec.serving.server.body import RequestBody
+from distrec.serving.server.body import Question, RequestBody, RerankBody
 
 Json = dict[str, Any]
 STORE = "store"
@@ -32,12 +34,14 @@ _KEPT_RULES, _REASONS_SHOWN = 32, 3
 class Responder:
     """It has answered once by the time it is made, so it works and its kernels are compiled."""
 
-    def __init__(self, manifest: Manifest, bundle: Bundle, settings: ScoreSettings, rules: Rules, gpus: Gpus) -> None:
-        self.manifest, self.bundle, self._settings = manifest, bundle, settings
+    def __init__(
+        self, manifest: BundleManifest, bundle: Bundle, settings: ScoreSettings, rules: Rules, gpus: Gpus
+    ) -> None:
+        self.manifest, self.bundle, self.settings = manifest, bundle, settings
         # The manifest's fingerprint is of data and settings, from which other workers or machines get other weights.
         checksums = {name: [entry["bytes"], entry.get("crc32")] for name, entry in manifest["files"].items()}
         self.identity = {"run": manifest.folder.parent.name, "model": fingerprint(manifest.fingerprint, checksums)}
-        self._rules, self.bars = rules, rules.bars
+        self.rules, self.bars = rules, rules.bars
         self._ranker = RuledPipeline.online(bundle, rules.for_items_of(bundle), gpus, settings.novelty, settings.index)
         self._under = lru_cache(_KEPT_RULES)(self._with_own_rules)
         items, user = bundle.vocabulary.ids.head(2).to_list(), bundle.customers.any_user() if bundle.customers else None
@@ -45,36 +49,56 @@ class Responder:
         for failure in (each for each in self.answer(trials) if isinstance(each, InputError)):
             raise failure
 
-    def answer(self, bodies: list[RequestBody]) -> list[Json | InputError]:
+    def answer(self, bodies: Sequence[Question]) -> list[Json | InputError]:
         """Requests with the same k, kind of list and rules are searched together."""
-        groups, answers = defaultdict(list), dict[int, Json | InputError]()
+        groups, answers = defaultdict[Any, dict[int, RequestBody]](dict), dict[int, Json | InputError]()
         for row, body in enumerate(bodies):
             if refusal := self._refusal_of(body.store):
                 answers[row] = refusal
                 continue
+            if isinstance(body, RerankBody):
+                answers[row] = self._reranked(body)
+                continue
             allows = None if body.allow is None else row if self._allows_new_items(body) else -1
-            groups[body.k or self._settings.k, body.list or self._settings.kind, body.rules, allows].append(row)
+            groups[body.k or self.settings.k, body.list or self.settings.kind, body.rules, allows][row] = body
         for (k, kind, rules, _), rows in groups.items():
             try:
-                answers.update(
-                    zip(rows, self._alike(self._under(rules), k, kind, [bodies[row] for row in rows]), strict=True)
-                )
+                answers.update(zip(rows, self._alike(self._under(rules), k, kind, [*rows.values()]), strict=True))
             except InputError as error:
                 answers.update(dict.fromkeys(rows, error))
         return [answers[row] for row in range(len(bodies))]
 
-    def sifted(self, rows: pl.DataFrame, user: str, store: str | None) -> list[Json]:
-        """A published list, less what the rules now keep out."""
+    def sifted(self, rows: pl.DataFrame, user: str, store: str | None, kind: ListKind | None) -> list[Json]:
+        """A published list, less what the rules now keep out and what no longer belongs in a list of that `kind`."""
         if store is not None and not any(rule.key == STORE for rule in self._ranker.rules.keyed):
             raise InputError("No allow or deny table of this server has a store column. Leave out store.")
         if refusal := self._refusal_of(store):
             raise refusal
-        if self.bars:
-            described = pl.DataFrame([_as_text(USER, [user]), _as_text(STORE, [store])])
-            request = with_customers(QueryBatch.of(Ragged.empty(1)), self.bundle, described[USER])
-            codes = self.bundle.vocabulary.encode(rows[ITEM])
-            rows = rows[self._ranker.sift(codes, self._ranker.bound(request, described))]
+        if self.bars or kind:
+            request, described = self._request_of(user, store, [])
+            codes, is_kept = self.bundle.vocabulary.encode(rows[ITEM]), np.zeros(len(rows), dtype=bool)
+            is_kept[self._ranker.sift(codes, self._ranker.bound(request, described)) if self.bars else ...] = True
+            if kind and request.is_known[0]:
+                request, own = request.limited_to(kind), np.zeros_like(codes)
+                is_kept &= ~request.exclude.contains(own, codes)
+                is_kept &= request.among is None or request.among.contains(own, codes)
+            rows = rows.filter(is_kept)
         return rows.with_columns(pl.int_range(1, pl.len() + 1).alias(RANK)).to_dicts()
+
+    def _reranked(self, body: RerankBody) -> Json | InputError:
+        request, described = self._request_of(body.user, body.store, body.cart)
+        try:
+            page = rerank(self._under(body.rules), body.items, request, described, self.settings.recent_items)
+        except InputError as error:
+            return error
+        known = {} if body.user is None else {"known_user": bool(request.is_known[0])}
+        return {"items": page.entries, "unknown": page.unknown, "removed": page.removed} | self.identity | known
+
+    def _request_of(
+        self, user: str | int | None, store: str | int | None, cart: list[str | int]
+    ) -> tuple[QueryBatch, pl.DataFrame]:
+        described = pl.DataFrame([_as_text(USER, [user]), _as_text(STORE, [store])])
+        return with_customers(QueryBatch.of(_known(self._encode([cart]))), self.bundle, described[USER]), described
 
     def _refusal_of(self, store: str | int | None) -> InputError | None:
         """A deny table need not name every store."""
@@ -98,11 +122,11 @@ class Responder:
     def _with_own_rules(self, as_json: str) -> RuledPipeline:
         if not (given := json.loads(as_json)):
             return self._ranker
-        return self._ranker.under(self._rules.with_request(given, self._ranker.rules, self.bundle))
+        return self._ranker.under(self.rules.with_request(given, self._ranker.rules, self.bundle))
 
     def _alike(self, ranker: RuledPipeline, k: int, kind: Kind | None, bodies: list[RequestBody]) -> list[Json]:
         asked, denied = self._encode([body.items for body in bodies]), self._encode([body.deny for body in bodies])
-        keep_seen = self._settings.keep_seen and kind not in ITEM_LIST_KINDS
+        keep_seen = self.settings.keep_seen and kind not in ITEM_LIST_KINDS
         requests = QueryBatch.of(_known(asked), keep_seen).barring(_known(denied))
         if bodies[0].allow is not None:
             among = _known(self._encode([body.allow or [] for body in bodies])).distinct()
@@ -112,7 +136,7 @@ class Responder:
             [_as_text(USER, [body.user for body in bodies]), _as_text(STORE, [body.store for body in bodies])]
         )
         requests = ranker.bound(with_customers(requests, self.bundle, lists[USER]), lists)
-        found, from_model = ranker.top_k(requests, k, kind, self._settings.recent_items)
+        found, from_model = ranker.top_k(requests, k, kind, self.settings.recent_items)
 
         answers: list[Json] = [{"items": [], "unknown": []} | self.identity for _ in bodies]
         rows, ranks = listed = (found.items != MISSING).nonzero()

@@ -20,7 +20,7 @@ from distrec.retrieval.retriever import Approximation
 from distrec.runtime.location import Location
 from distrec.serving.batch.settings import ScoreSettings
 from distrec.serving.server.app import build_app
-from distrec.serving.server.body import Answer, RequestBody
+from distrec.serving.server.body import Answer, RequestBody, RerankedPage
 from distrec.serving.server.live import LiveModel, ServingJob
 from tests.planted import group_of, item
 from tests.recommend.customers.shop import GROUPS, QUICK, SIZE
@@ -219,11 +219,33 @@ def test_a_request_carries_its_store_and_its_rules_and_asks_for_reasons(model, s
     assert 'route="/recommend",status="200"} 3.0' in client.get("/metrics").text
     assert set(client.get("/openapi.json").json()["paths"]) == {
         "/recommend",
+        "/rerank",
+        "/events",
         "/users/{user}",
         "/items/{item}",
         "/health",
         "/metrics",
     }
+
+
+def test_a_page_is_reranked_over_http_as_in_python_and_an_item_with_no_events_may_have_been_bought(model, served):
+    client, page = served[0], [*SOLD[:12], "NEW", SOLD[1]]
+    asked = {"user": "u3", "cart": CARTS[1], "where": "price > 20"}
+    answer = client.post("/rerank", json={"items": page, "store": 1} | asked).json()
+    expected = model.rerank(page, allow=SOLD[1::2], **asked)
+    assert [entry["item"] for entry in answer["items"]] == expected["item"].to_list() != []
+    assert (answer["removed"], answer["known_user"]) == (expected.removed, True)
+    RerankedPage.model_validate(answer)
+    for body, message in (
+        ({}, "items must be"),
+        ({"items": ["a"] * 1001}, "1,000"),
+        ({"items": [], "k": 3}, "field k"),
+    ):
+        assert message in client.post("/rerank", json=body).json()["error"]
+    events = pl.DataFrame({"user": ["u3", "newcomer"], "item": UNSOLD[0]})
+    for cart in ([], CARTS[1]):
+        lists = model.recommend([cart] * 2, 500, users=["u3", "newcomer"], list="new", new_slots=99, events=events)
+        assert (lists["item"] == UNSOLD[0]).sum() == 0 < (lists["item"] == UNSOLD[1]).sum()
 
 
 def test_a_stock_file_is_read_again_once_it_is_still_and_a_bad_one_changes_nothing(served):

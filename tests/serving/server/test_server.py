@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import polars as pl
 import psutil
 import pytest
 import requests
@@ -40,7 +41,8 @@ def store(tmp_path_factory, planted_run):
 def server(store, python):
     deny = store.with_name("deny.txt")
     deny.write_text(DENIED)
-    with running_server(store, "-k", K, "--deny", deny, python=python, DISTREC_TOKEN=TOKEN) as process_and_port:
+    options = "-k", K, "--deny", deny, "--impressions", store.with_name("shown")
+    with running_server(store, *options, python=python, DISTREC_TOKEN=TOKEN) as process_and_port:
         yield process_and_port
 
 
@@ -94,7 +96,7 @@ def test_it_listens_on_this_machine_only(server):
 
 
 def test_every_route_but_health_wants_the_token(send):
-    for path in ("/recommend", "/users/u1", "/items/g0-00", "/metrics", "/openapi.json"):
+    for path in ("/recommend", "/rerank", "/events", "/users/u1", "/items/g0-00", "/metrics", "/openapi.json"):
         assert [send("GET", path, token=wrong).status_code for wrong in ("", TOKEN[:-1], "clé")] == [401] * 3
     assert send("GET", "/health", token="").status_code == 200
 
@@ -148,19 +150,20 @@ def test_a_newly_published_model_takes_over_and_no_request_is_dropped(send, stor
         assert list(clients.map(ask_until_it_changes, range(4))) == [[old, new]] * 4
 
 
-def test_a_killed_replica_is_replaced_on_the_same_port(server, send):
+def test_a_killed_replica_is_replaced_on_the_same_port_and_has_lost_no_event(server, send):
     ((replica, _),) = listeners(*server)
+    assert send(path="/events", json={"events": [{"user": "newcomer", "item": item(1, 1)}]}).status_code == 200
     replica.kill()
     psutil.wait_procs([replica], SECONDS)
     wait_for_port(server[1], is_open=True)
-    assert len(listed(send(json={"items": BASKETS[0]}))) == K
+    assert listed(send(json={"user": "newcomer", "list": "again"})) == [item(1, 1)]
 
 
-def test_stopping_it_finishes_the_requests_under_way_and_ends_every_process(server, send):
+def test_stopping_it_finishes_the_requests_under_way_and_ends_every_process(server, send, store):
     process, port = server
     started = descendants(process)
     with half_a_request(port) as under_way:
-        send("GET", "/health")  # by now the earlier connection has been read
+        last = send(json={"items": []}).json()["request_id"]  # by now the earlier connection has been read
         process.terminate()
         wait_for_port(port, is_open=False)
         under_way.sendall(b" []}")
@@ -168,4 +171,6 @@ def test_stopping_it_finishes_the_requests_under_way_and_ends_every_process(serv
     output = process.communicate(timeout=SECONDS)[0]
     assert (process.returncode, output.splitlines()[-1]) == (0, "Stopped."), output
     assert TOKEN not in output
+    shown = pl.read_parquet(store.with_name("shown")).sort("time")["request_id"]
+    assert (shown[-2 * K :].n_unique(), shown[-2 * K]) == (2, last)
     assert psutil.wait_procs(started, timeout=10)[1] == []

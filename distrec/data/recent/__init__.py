@@ -1,0 +1,1 @@
+"""Events that came after a log was exported."""
