@@ -20,6 +20,7 @@ if _TYPE_CHECKING:
         fit,
         load,
         publish,
+        refresh,
         report,
         tune,
     )
@@ -38,6 +39,7 @@ __all__ = [
     "fit",
     "load",
     "publish",
+    "refresh",
     "report",
     "tune",
 ]

@@ -22,6 +22,7 @@ from distrec.workflows.flags import (
     SCORE_FLAGS,
     SERVE_FLAGS,
     STORE_FLAG,
+    TRAIN_EVERY_FLAG,
     TRAIN_FLAGS,
     TUNE_FLAGS,
     VECTORS_FLAG,
@@ -88,6 +89,15 @@ def command_line() -> argparse.ArgumentParser:
     score.add_argument("run", metavar="RUN")
     score.add_argument("--out", required=True, metavar="DIR", help="a folder or URI for the lists")
 
+    refresh = command(
+        "refresh",
+        "a run with RUN's weights, and the histories, sales and lists of a newer log",
+        [*SCORE_FLAGS, ITEMS_FLAG, VECTORS_FLAG, *LOG_FLAGS, *CLUSTER_FLAGS],
+    )
+    refresh.add_argument("source", metavar="RUN", help="a run, or a store")
+    refresh.add_argument("logs", nargs="*", metavar="LOG", help="the whole log, with its earlier rows too")
+    refresh.add_argument("--out", metavar="DIR", help="the new run's folder or URI")
+
     publish = command("publish", "make a run's model and lists live in a store, if the run passes the gate")
     publish.add_argument("run", metavar="RUN")
     _add_settings(publish, [STORE_FLAG, EXPORT_FLAG, *CLUSTER_FLAGS])
@@ -103,7 +113,7 @@ def command_line() -> argparse.ArgumentParser:
     nightly.add_argument(
         "--date", type=_day, default=datetime.now(UTC).date(), help="for the run and {date} (default: today)"
     )
-    _add_settings(nightly, [STORE_FLAG, EXPORT_FLAG, *CLUSTER_FLAGS])
+    _add_settings(nightly, [STORE_FLAG, TRAIN_EVERY_FLAG, EXPORT_FLAG, *CLUSTER_FLAGS])
 
     recommend = command("recommend", "print one list")
     recommend.add_argument("run", metavar="RUN")
@@ -157,7 +167,7 @@ def command_line() -> argparse.ArgumentParser:
     doctor.add_argument("--out", metavar="DIR", help="a folder or URI that every node must share; it is left as it was")
     _add_settings(doctor, CLUSTER_FLAGS)
 
-    for loading in (evaluate, compare, score, publish, nightly, recommend, audience, vectors, serve):
+    for loading in (evaluate, compare, score, refresh, publish, nightly, recommend, audience, vectors, serve):
         loading.add_argument(
             "--model",
             dest="classes",

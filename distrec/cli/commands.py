@@ -28,6 +28,7 @@ from distrec.workflows.inspect import inspect
 from distrec.workflows.nightly import nightly
 from distrec.workflows.prepare import already_prepared, prepare
 from distrec.workflows.publish import publish, publishing
+from distrec.workflows.refresh import refresh
 from distrec.workflows.run import open_run
 from distrec.workflows.score import score
 from distrec.workflows.serve import serve
@@ -41,6 +42,7 @@ _KEYS_READ = {  # how they begin, for the commands that read only some
     "evaluate": ("evaluate.", "mlflow.", "log.", "cluster.", "score.keep_seen", "score.list", "score.novelty", *_RULES),
     "compare": ("evaluate.k", "cluster.", "score.keep_seen", "score.list"),
     "score": ("score.", "log.", "cluster.", "vectors.file", "catalog.file"),
+    "refresh": ("job.", "data.", "score.", "log.", "cluster.", "vectors.file", "catalog.file"),
     "publish": ("publish.", "evaluate.", "cluster."),
     "serve": (
         "score.k",
@@ -143,6 +145,8 @@ def _run_stages(arguments: Namespace, config: Config, console: Console) -> None:
             case "audience":
                 place = Location.parse(arguments.out)
                 audience(replace(run, folder=live_run(run.folder)), arguments.items, arguments.k, arguments.list, place)
+            case "refresh":
+                refresh(run, Location.parse(arguments.source), arguments.logs)
             case "score":
                 score(replace(run, folder=live_run(run.folder)), Location.parse(arguments.out))
 
@@ -151,7 +155,8 @@ def _complete_from_config(arguments: Namespace, config: Config) -> None:
     arguments.logs = arguments.logs or config.job.log_list
     arguments.out = config.job.out if arguments.out is None else arguments.out
     if not arguments.logs and arguments.command != "train":
-        raise InputError(f"No log is named. Write `distrec {arguments.command} LOG --out RUN`, or set job.logs.")
+        usage = "RUN LOG --out DIR" if "source" in arguments else "LOG --out RUN"
+        raise InputError(f"No log is named. Write `distrec {arguments.command} {usage}`, or set job.logs.")
     if arguments.out is None:
         raise InputError("The run has no folder. Add --out RUN, or set job.out.")
 

@@ -1,5 +1,6 @@
 """The output of `prepare`, as later stages read it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -69,6 +70,12 @@ class Prepared:
         return Timeline(**record["timeline"]) if record else None
 
     @property
+    def test_cut(self) -> tuple[float, int]:
+        """The time and hash from which no row has reached its evaluated model."""
+        time, hash_ = self.manifest["test_cut"] or (math.inf, 0)
+        return time, hash_
+
+    @property
     def event_types(self) -> EventTypes | None:
         """Where they are told apart."""
         record = self.manifest["event_types"]
@@ -107,9 +114,12 @@ class Prepared:
         A test slice is every row from some time and hash on. So the one that begins later lies past both cuts.
         """
         ours, theirs = (log.manifest["test_cut"] for log in (self, other))
-        if not (ours and theirs) or self._order() != other._order():
+        if not (ours and theirs) or not self.is_cut_like(other):
             return None
         return self if ours >= theirs else other
+
+    def is_cut_like(self, other: Self) -> bool:
+        return self._order() == other._order()
 
     def _order(self) -> tuple[object, ...]:
         """What rows were ordered by before they were cut."""

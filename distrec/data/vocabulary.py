@@ -13,25 +13,29 @@ from distrec.data.schema import COUNT, ITEM
 from distrec.runtime.location import Location
 
 UNKNOWN = -1
+_LEARNED = "learned"
 _FEW_IDS, _MOST_IN_A_DICT = 512, 200_000  # for a single cart, Polars' own overhead is many times a dict's time
 
 
 class Vocabulary:
     """An item's code is its row number."""
 
-    def __init__(self, ids: pl.Series, counts: Ints) -> None:
+    def __init__(self, ids: pl.Series, counts: Ints, learned: Ints | None = None) -> None:
+        """A refreshed model's weights `learned` from other counts, which are UNKNOWN for a folded-in item."""
         self.ids = ids.alias(ITEM)
         self.counts = np.array(counts, dtype=np.int64)
+        self.learned = self.counts if learned is None else np.array(learned, dtype=np.int64)
 
     @classmethod
     def read(cls, file: Location) -> Self:
         with file.open() as source:
             table = pl.read_parquet(source.read())
-        return cls(table[ITEM], table[COUNT].to_numpy())
+        return cls(table[ITEM], table[COUNT].to_numpy(), table[_LEARNED].to_numpy() if _LEARNED in table else None)
 
     def write(self, file: Location) -> None:
+        learned = {} if np.array_equal(self.learned, self.counts) else {_LEARNED: self.learned}
         with file.create() as sink:
-            pl.DataFrame({ITEM: self.ids, COUNT: self.counts}).write_parquet(sink)
+            pl.DataFrame({ITEM: self.ids, COUNT: self.counts} | learned).write_parquet(sink)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -79,7 +83,8 @@ class Vocabulary:
 
     def with_items(self, ids: pl.Series) -> Self:
         """With new items, which have no counts, at the end. Their type must hold the present ids."""
-        return type(self)(pl.concat([self.ids.cast(ids.dtype), ids]), np.pad(self.counts, (0, len(ids))))
+        counts = (np.pad(each, (0, len(ids))) for each in (self.counts, self.learned))
+        return type(self)(pl.concat([self.ids.cast(ids.dtype), ids]), *counts)
 
     def decode(self, codes: Ints) -> pl.Series:
         return self.ids[codes]  # `gather` would plan a query

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import torch
+from scipy.sparse import csr_array
 
 from distrec.data.vectors import ItemVectors
 from distrec.data.vocabulary import UNKNOWN
@@ -55,8 +56,7 @@ def with_content(bundle: Bundle, content: Content, ids: pl.Series) -> Bundle:
     assert bundle.item_encoder
     if ids.is_empty():
         return bundle
-    similar = content.neighbours[len(bundle.vocabulary) :, : bundle.trained_items].power(2)
-    shares = (similar / (similar.sum(1) + _PRIOR_SIMILARITY)[:, None]).tocoo()
+    shares = shares_of_neighbours(content.neighbours[len(bundle.vocabulary) :, : bundle.trained_items].power(2)).tocoo()
     places, values = torch.from_numpy(np.stack(shares.coords).astype(np.int64)), torch.from_numpy(shares.data)
     sparse = torch.sparse_coo_tensor(places, values.float(), shares.shape, check_invariants=False)
     weights = bundle.item_encoder.with_new_items(
@@ -65,6 +65,11 @@ def with_content(bundle: Bundle, content: Content, ids: pl.Series) -> Bundle:
     model = bundle.model.from_weights(bundle.model.settings, weights)
     grown = _grown(bundle, model, ids.cast(bundle.vocabulary.ids.dtype))
     return replace(grown, new_items=bundle.new_items + len(ids))
+
+
+def shares_of_neighbours(similar: csr_array) -> csr_array:
+    """In a new item's rows. What they leave goes to the average item."""
+    return csr_array(similar / (similar.sum(1) + _PRIOR_SIMILARITY)[:, None])
 
 
 def _grown(bundle: Bundle, model: Model, ids: pl.Series) -> Bundle:

@@ -131,8 +131,8 @@ class Pipeline:
         return configuration, batch.with_history_as_context(recent) if configuration.history_as_context else batch
 
     def view(self, batch: QueryBatch) -> FeatureView:
-        bundle = self.bundle
-        return FeatureView(bundle.store, batch, bundle.model, bundle.vocabulary.counts, self.indexes.vectors, self.odds)
+        bundle, learned = self.bundle, self.bundle.vocabulary.learned
+        return FeatureView(bundle.store, batch, bundle.model, learned, self.indexes.vectors, self.odds)
 
     def candidates(self, configuration: Configuration, batch: QueryBatch, k: int = 0) -> tuple[Pairs, Candidates]:
         """With their prior, and what the first source found."""

@@ -18,6 +18,7 @@ from distrec.recommend.pipeline import Pipeline
 from distrec.runtime.process_group import ProcessGroup
 from distrec.runtime.threads import slices
 from distrec.training.examples import Labelled
+from distrec.training.feature_store import trained_codes
 
 _WINDOW = 2  # periods after a cutoff, in which a next basket counts
 _CUSTOMERS_A_CORE, _CONTEXTS_A_CORE, _CARTS_A_CORE = 20_000, 10_000, 6000
@@ -38,9 +39,7 @@ class Labels:
         return _CUSTOMERS_A_CORE * self._cores
 
     def codes_of(self, bundle: Bundle) -> Ints:
-        """For each of the log's items that the model has learned, the bundle's code."""
-        codes = bundle.vocabulary.codes_of(self._vocabulary)
-        return np.where(codes < bundle.trained_items, codes, -1)
+        return trained_codes(bundle, self._vocabulary)
 
     def next_baskets(self, pipeline: Pipeline, cut: int, until: int, most: int) -> list[Labelled]:
         """This rank's share of the customers who came back after the cut."""

@@ -8,14 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from distrec.data.prepared import Prepared
 from distrec.data.query import LIST_KINDS, ListKind
-from distrec.data.schema import BASKETS, HISTORIES, RANKER, SLICES, TRAIN
+from distrec.data.schema import BASKETS, HISTORIES, RANKER
 from distrec.features.basket_statistics import BasketStatistics
-from distrec.features.corpus import TimedCorpus
 from distrec.features.customer_statistics import CustomerStatistics
 from distrec.models.ranker import Ranker
 from distrec.recommend.bundle import Bundle
@@ -28,6 +26,7 @@ from distrec.runtime.artifacts import Draft, Manifest
 from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.training import selection
 from distrec.training.examples import Labelled, examples_of, write_examples
+from distrec.training.feature_store import count_baskets, count_customers
 from distrec.training.labels import Labels
 from distrec.training.new_item_cases import Copies
 from distrec.training.ranker_task import RankerTask
@@ -193,18 +192,14 @@ class Ranking:
         return replace(bundle, store=store, rankers=rankers)
 
     def _count_customers(self, bundle: Bundle, cut: int) -> CustomerStatistics:
-        items, content = len(bundle.vocabulary), self.bundles[EVALUATED].store.content
-        hashes = content.categories[:items] if content else np.zeros((items, 0), dtype=np.int64)
-        return CustomerStatistics.count(
-            self.log.histories(cut, self._labels.codes_of(bundle)), items, hashes, self.stages.group
-        )
+        """An earlier retriever's bundle has no content of its own."""
+        return count_customers(replace(bundle, store=self.bundles[EVALUATED].store), self.log, cut, self.stages.group)
 
     def _with_baskets(self, phase: str) -> Bundle:
-        bundle, shards = self.bundles[phase], self.log.shards(*(SLICES if phase == FINAL else [TRAIN]))
-        corpus = TimedCorpus(shards, self._labels.codes_of(bundle), bundle.vocabulary.counts, whole_log=phase == FINAL)
+        bundle = self.bundles[phase]
         weights = self.stages.tensors(
             f"Counting what goes together, for the {phase} model",
-            lambda: BasketStatistics.count(corpus, self.stages.group).weights(),
+            lambda: count_baskets(bundle, self.log, phase, self.stages.group).weights(),
         )
         return replace(bundle, store=replace(bundle.store, baskets=BasketStatistics.from_weights(weights)))
 

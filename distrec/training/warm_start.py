@@ -71,8 +71,10 @@ class WarmStart:
     def carried_to(self, vocabularies: dict[str, Vocabulary]) -> CarryOver:
         bundle = Bundle.load(self.earlier)
         rows = {phase: bundle.vocabulary.codes_of(each) for phase, each in vocabularies.items()}
-        rows = {phase: np.where(each < bundle.trained_items, each, UNKNOWN) for phase, each in rows.items()}
-        new_share = share_of_new_events(vocabularies[EVALUATED].counts, bundle.vocabulary.counts, rows[EVALUATED])
+        learned = bundle.vocabulary.learned
+        is_trained = (np.arange(len(learned)) < bundle.trained_items) & (learned != UNKNOWN)
+        rows = {phase: np.where(is_trained[each], each, UNKNOWN) for phase, each in rows.items()}
+        new_share = share_of_new_events(vocabularies[EVALUATED].counts, learned, rows[EVALUATED])
         snapshot = bundle.model.weights() | optimizer_state(self.earlier)
         return CarryOver(snapshot, self.earlier["optimizer"], rows, new_share)
 

@@ -20,7 +20,7 @@ from distrec.features.content.catalog import CONTENT, KIND, TABLE, Catalog
 from distrec.features.content.content import Content
 from distrec.recommend.bundle import Bundle
 from distrec.recommend.new_items import with_content
-from distrec.runtime.artifacts import Artifact, Manifest, fingerprint
+from distrec.runtime.artifacts import Artifact, Draft, Manifest, fingerprint
 from distrec.runtime.errors import InputError, did_you_mean
 from distrec.runtime.run_layout import CATALOG
 from distrec.workflows.run import Run
@@ -70,17 +70,43 @@ class CatalogSource:
             for line in (*_described(table, features), *table.notes):
                 run.console.say(f"  {line}")
             with self.artifact.writing() as draft:
-                with draft.file(TABLE).create() as sink:
-                    rows.write_parquet(sink)
+                read = rows
                 if settings.encoder:
-                    rows, features[SENTENCES] = with_sentence_vectors(run, settings.encoder, rows, features), "vector"
-                if features:
-                    with draft.file(CONTENT).written_on_disk() as path:
-                        save_file(Content.of(rows, features).weights(), path)
-                draft.details.update(kinds=table.kinds, features=features, encoder=settings.encoder, notes=table.notes)
-        manifest = Manifest.find(self.artifact.folder, KIND)
-        assert manifest is not None
-        return Catalog(manifest)
+                    read, features[SENTENCES] = with_sentence_vectors(run, settings.encoder, rows, features), "vector"
+                _write(draft, replace(table, rows=rows), Content.of(read, features) if features else None)
+                draft.details.update(features=features, encoder=settings.encoder)
+        return _opened(self.artifact)
+
+
+def carried_catalog(run: Run, bundle: Bundle, newer: ItemTable | None, identity: str) -> Catalog | None:
+    """A refreshed bundle's, in the order of its codes, with the table that it had or a `newer` one."""
+    old, content = bundle.catalog, bundle.store.content
+    if not (table := newer or (old and ItemTable(old.table(), old.kinds, list(old.manifest["notes"])))):
+        return None
+    artifact = Artifact(run.folder / CATALOG, KIND, identity)
+    if not artifact.finished(run.overwrite):
+        rows = table.rows.with_columns(bundle.vocabulary.respelled(table.rows[ITEM]))
+        rows = _in_order_of(bundle.vocabulary.ids, replace(table, rows=rows, notes=[]))
+        with artifact.writing() as draft:
+            _write(draft, replace(table, rows=rows), content)
+            learned = old.manifest.content if old and content else {}
+            draft.details.update(features=learned.get("features", {}), encoder=learned.get("encoder"))
+    return _opened(artifact)
+
+
+def _write(draft: Draft, table: ItemTable, content: Content | None) -> None:
+    with draft.file(TABLE).create() as sink:
+        table.rows.write_parquet(sink)
+    if content:
+        with draft.file(CONTENT).written_on_disk() as path:
+            save_file(content.weights(), path)
+    draft.details.update(kinds=table.kinds, notes=table.notes)
+
+
+def _opened(artifact: Artifact) -> Catalog:
+    manifest = Manifest.find(artifact.folder, KIND)
+    assert manifest is not None
+    return Catalog(manifest)
 
 
 def read_catalog(run: Run, log: LogSettings, known: Vocabulary, trained: dict[str, Kind] | None = None) -> ItemTable:
@@ -135,9 +161,12 @@ def digest_of(run: Run, log: LogSettings) -> str:
 
 def with_newer_catalog(run: Run, bundle: Bundle, log: LogSettings) -> Bundle:
     """The model with the new items of `catalog.file`, and with that table for names and rules."""
-    catalog = bundle.catalog
-    table = read_catalog(run, log, bundle.vocabulary, catalog.kinds if catalog else None)
-    known = bundle.vocabulary.ids
+    kinds = bundle.catalog.kinds if bundle.catalog else None
+    return with_table(run, bundle, read_catalog(run, log, bundle.vocabulary, kinds))
+
+
+def with_table(run: Run, bundle: Bundle, table: ItemTable) -> Bundle:
+    catalog, known = bundle.catalog, bundle.vocabulary.ids
     new = _in_order_of(known, table)[len(known) :]
     if len(new) and not (catalog and bundle.item_encoder):
         table.notes.append(f"{len(new):,} of its items cannot be listed: the model has not learned from item features.")

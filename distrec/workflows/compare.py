@@ -16,7 +16,7 @@ from distrec.evaluation.verdict import FEWEST_GROUPS, RELATIONS, describe, stand
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.workflows.backtesting import TITLES
-from distrec.workflows.measuring import evaluated_manifest, keeps_seen, measure_models
+from distrec.workflows.measuring import count_for_judging, evaluated_manifest, keeps_seen, measure_models
 from distrec.workflows.run import Run
 from distrec.workflows.shipped import judged_list
 from distrec.workflows.summary import show_table
@@ -27,6 +27,8 @@ def compare(run: Run, uris: Sequence[str]) -> dict[str, Any]:
     folders = [Location.parse(uri) for uri in uris]
     if len({str(folder) for folder in folders}) < max(2, len(folders)):
         raise InputError("compare needs two or more different runs. For one, use `distrec evaluate RUN`.")
+    for folder in folders:
+        count_for_judging(replace(run, folder=folder))
     manifests = [evaluated_manifest(folder, run.config.classes) for folder in folders]
     logs = [replace(run, folder=folder).prepared_for(each) for folder, each in zip(folders, manifests, strict=True)]
     short = len({folder.name for folder in folders}) == len(folders)

@@ -34,10 +34,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class JobSettings:
-    """What `run`, `prepare` and `train` otherwise take from the command line."""
+    """What `run`, `prepare`, `train` and `nightly` otherwise take from the command line."""
 
     logs: str | tuple[str, ...] = setting((), "The log: a file, folder, glob or URI, or a list of those.")
     out: str | None = setting(None, "The run's folder or URI. `nightly` makes a dated run inside it.", min_length=1)
+    train_every: int = setting(1, "`nightly` trains on one night in so many, and refreshes on the others.", ge=1)
 
     @property
     def log_list(self) -> list[str]:

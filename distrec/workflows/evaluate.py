@@ -25,7 +25,7 @@ from distrec.runtime.run_layout import METRICS, REPORT
 from distrec.serving.batch.inputs import ScoreInputs
 from distrec.workflows.backtesting import TITLES, add_backtest, advice, backtest_results
 from distrec.workflows.baselines import add_baselines
-from distrec.workflows.measuring import evaluated_manifest, keeps_seen, measure_models
+from distrec.workflows.measuring import REFRESHED, count_for_judging, evaluated_manifest, keeps_seen, measure_models
 from distrec.workflows.report import item_names, report_page
 from distrec.workflows.rule_costs import add_rules, cost_of_rules
 from distrec.workflows.run import Run
@@ -44,6 +44,7 @@ def evaluate(run: Run, lists_are_next: bool = False) -> None:
     """If `lists_are_next`, the command is about to write the run's lists anew."""
     evaluated_manifest(run.folder)  # so that a mistyped folder is not made
     run.claim()
+    count_for_judging(run)
     reports, manifest = own_reports(run.folder), evaluated_manifest(run.folder, run.config.classes)
     prepared = run.prepared_for(manifest)
     names = item_names(run, prepared, manifest)
@@ -224,7 +225,9 @@ def _background(manifest: Manifest, prepared: Prepared) -> dict[str, Any]:
         "unit": prepared.unit,
         "protocol": log["settings"]["data"]["protocol"],
         "cutoff": manifest["cutoff"],
-        "seen": (
+        "seen": _seen_since_refresh(manifest[REFRESHED], rows[TRAIN], customers)
+        if REFRESHED in manifest.content
+        else (
             f"The evaluated model and the baselines learned from the train slice's {rows[TRAIN]:,} rows, {when}. "
             f"The validation slice's {rows[VALIDATION]:,} rows served to choose settings and stages"
             f"{', and to learn the ranker for known carts' * ('cart' in manifest['rankers'])}. "
@@ -238,3 +241,12 @@ def _background(manifest: Manifest, prepared: Prepared) -> dict[str, Any]:
         "best_epoch": manifest["best_epoch"],
         "history": manifest["history"],
     }
+
+
+def _seen_since_refresh(refreshed: dict[str, Any], train_rows: int, customers: str) -> str:
+    until = f", which ended at {refreshed['trained_until']}" * bool(refreshed["trained_until"])
+    return (
+        f"This run was refreshed: its weights and rankers are those that were trained on an earlier log{until}. "
+        f"Its features were counted, and the baselines learned, from the train slice's {train_rows:,} rows. {customers}"
+        "The test slice begins no earlier than that log's did, so none saw a test row."
+    )

@@ -86,6 +86,9 @@ STORE_FLAG = _flag("--to", "publish.to", "the store's folder or URI", metavar="S
 EXPORT_FLAG = _flag(
     "--export", "publish.export", "a database or Delta table for the live lists", metavar="URI", action="append"
 )
+TRAIN_EVERY_FLAG = _flag(
+    "--train-every", "job.train_every", "train on one night in N, and refresh on the others (default: 1)", metavar="N"
+)
 
 ALL_FLAGS = [
     *LOG_FLAGS,
@@ -98,6 +101,7 @@ ALL_FLAGS = [
     *SERVE_FLAGS,
     *TUNE_FLAGS,
     STORE_FLAG,
+    TRAIN_EVERY_FLAG,
     EXPORT_FLAG,
 ]
 

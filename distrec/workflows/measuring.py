@@ -1,16 +1,20 @@
 """Scoring several models on one run's test cases, in this process or on Ray."""
 
+from dataclasses import replace
+
 from distrec.evaluation.bootstrap import Bootstrap
 from distrec.evaluation.evaluator import EvaluationJob, Evaluator
 from distrec.models.user_model import UserModels
-from distrec.recommend.bundle import KIND, BundleManifest, bundle_manifest
-from distrec.runtime.artifacts import Manifest
+from distrec.recommend.bundle import KIND, Bundle, BundleManifest, bundle_manifest, optimizer_state
+from distrec.runtime.artifacts import Artifact, Manifest
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import EVALUATED, FINAL
+from distrec.training.refreshing import recounted
 from distrec.workflows.parts import in_parts
 from distrec.workflows.run import Run
 
+REFRESHED = "refreshed"  # a key that only such a model's manifest has
 _MOST_SCORES_HERE = 10**10  # cases times items: a few minutes on one core
 
 
@@ -19,6 +23,19 @@ def evaluated_manifest(folder: Location, classes: UserModels = ()) -> BundleMani
     if final and final.fingerprint != manifest.fingerprint:
         raise InputError(f"Training in {folder} was interrupted while saving. Run the same command again.")
     return manifest
+
+
+def count_for_judging(run: Run) -> None:
+    """A refresh leaves the evaluated model's feature store to the first command that reads it."""
+    stored = evaluated_manifest(run.folder, run.config.classes)
+    if not (refreshed := stored.content.get(REFRESHED, {})).get("uncounted"):
+        return
+    run.console.say("Counting the log up to its test slice", style="bold")
+    bundle = replace(Bundle.load(stored), optimizer_state=optimizer_state(stored))
+    recounted(bundle, run.prepared_for(stored), EVALUATED, refreshed["uncounted"]).save(
+        Artifact(stored.folder, KIND, stored.fingerprint, stored["recipe"]),
+        stored.content | {REFRESHED: refreshed | {"uncounted": []}},
+    )
 
 
 def keeps_seen(run: Run, evaluated: Manifest) -> bool:

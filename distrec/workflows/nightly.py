@@ -1,19 +1,24 @@
-"""`nightly`: a dated run that starts from the live model and, if it passes the gate, replaces it."""
+"""`nightly`: a dated run that refreshes or retrains the live model and, if it passes the gate, replaces it."""
 
 import re
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 
-from distrec.runtime.artifacts import Manifest, remove_if_ours
+from distrec.data.prepared import Prepared
+from distrec.models.registry import BASELINES
+from distrec.recommend.bundle import KIND, bundle_manifest
+from distrec.runtime.artifacts import Manifest, Recipe, remove_if_ours
 from distrec.runtime.console import Console
-from distrec.runtime.errors import InputError
+from distrec.runtime.errors import GateError, InputError
 from distrec.runtime.location import Location
-from distrec.runtime.run_layout import PREPARED, UNLISTED
+from distrec.runtime.run_layout import CHECKPOINTS, FINAL, PREPARED, UNLISTED
 from distrec.runtime.store import Store
+from distrec.training.settings import UNDECIDING
 from distrec.workflows.config import Config
-from distrec.workflows.evaluate import own_reports
+from distrec.workflows.evaluate import evaluate, own_reports
 from distrec.workflows.publish import publish, publishing
+from distrec.workflows.refresh import NeedsTrainingError, carry_over, training_of
 from distrec.workflows.run import Run
 from distrec.workflows.whole_job import whole_job
 
@@ -27,12 +32,46 @@ def nightly(day: date, config: Config, console: Console) -> None:
     with publishing(_inside(config.job.out, day.isoformat()), config, console, overwrite=True) as (run, store):
         run = replace(run, config=_with_sound_start(config, store, console))
         run.claim()
-        with run.tracked():
-            whole_job(run, config.job.log_list)
-        store = Store.open(store.folder)  # hours may have passed
-        # The window follows the log, so it stays full when the export stops. A second try needs nothing new.
-        publish(run, store, needs_new_rows=store.live is not None and store.live.run != str(run.folder))
+        if not _refreshed(run, store):
+            with run.tracked():
+                whole_job(run, config.job.log_list)
+            _publish(run, store.folder)
         _remove_old_runs(run, Store.open(store.folder))
+
+
+def _publish(run: Run, folder: Location) -> None:
+    store = Store.open(folder)  # hours may have passed
+    # The window follows the log, so it stays full when the export stops. A second try needs nothing new.
+    publish(run, store, needs_new_rows=store.live is not None and store.live.run != str(run.folder))
+
+
+def _refreshed(run: Run, store: Store) -> bool:
+    """Whether a refresh was enough for tonight, and is live."""
+    # A second try goes on as the first did: from the same version, or with the training that it began.
+    earlier = (each for each in store.history if each.run != str(run.folder) and not store.fault(each))
+    if run.config.job.train_every == 1 or (run.folder / CHECKPOINTS).exists() or not (version := next(earlier, None)):
+        return False
+    if not _is_fresh(bundle_manifest(store.folder_of(version) / FINAL), run.config):
+        return False
+    try:
+        with run.tracked():
+            carry_over(run, store.folder_of(version), run.config.job.log_list)
+            evaluate(run)
+        _publish(run, store.folder)
+    except (NeedsTrainingError, GateError) as error:
+        why = "The refreshed run failed the gate." if isinstance(error, GateError) else error
+        run.console.say(f"{why} Tonight the model is trained instead.", style="bold")
+        return False
+    return True
+
+
+def _is_fresh(final: Manifest, config: Config) -> bool:
+    """Trained lately enough, and with tonight's settings. Training a baseline costs no more than refreshing it."""
+    name, _, settings = config.model(Prepared.open(final.folder.parent / PREPARED).unit)
+    sections = {"model": settings, "train": config.train, "customers": config.customers}
+    asked, trained = Recipe(KIND, {}, sections, UNDECIDING).settings, training_of(final)
+    is_same = name == final["model"] and all(trained["settings"].get(key, each) == each for key, each in asked.items())
+    return is_same and name not in BASELINES and trained["refreshes"] + 1 < config.job.train_every
 
 
 def _with_sound_start(config: Config, store: Store, console: Console) -> Config:

@@ -1,5 +1,6 @@
 """The `prepare` stage."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -21,10 +22,18 @@ _TASK_BYTES = 2 << 30
 _BYTES_WORTH_A_HEAD_START = 1 << 20  # a smaller log is prepared, or refused, before Ray could start
 
 
-def prepare(run: Run, source: Any, *, ray_is_next: bool = False) -> Prepared:
+def prepare(
+    run: Run,
+    source: Any,
+    *,
+    ray_is_next: bool = False,
+    earlier: Prepared | None = None,
+    check: Callable[[Draft], None] = lambda _: None,
+) -> Prepared:
     """`source` is a list of paths, or a frame. The work spreads only over a cluster that is running already.
 
-    If `ray_is_next`, a private Ray starts meanwhile.
+    If `ray_is_next`, a private Ray starts meanwhile. A model of the `earlier` log can read this one, and has seen
+    none of its test slice. `check` may refuse the result before it replaces anything.
     """
     log = open_days(source, run.config.log, run.config.data, run.scratch)
     offered = (
@@ -32,12 +41,13 @@ def prepare(run: Run, source: Any, *, ray_is_next: bool = False) -> Prepared:
         if BASKET in log.schema and not (run.config.data.tells_events_apart or run.config.log.weight_col)
         else HISTORIES
     )
-    unit = run.config.model(offered).kind.reads or offered
+    unit = earlier.unit if earlier else run.config.model(offered).kind.reads or offered
     run.claim()
     tasks, map_ = _on_ray(run) if run.may_use_ray and run.cluster.is_named else (0, map)
 
     hints = {"has_users": USER in log.schema, "digest_without_amounts": partial(log.fingerprint, map_, amounts=False)}
-    recipe = Recipe(KIND, {"log": log.fingerprint(map_), "unit": unit}, _sections(run), hints=hints)
+    inputs = {"log": log.fingerprint(map_), "unit": unit, "earlier": earlier and earlier.manifest.fingerprint}
+    recipe = Recipe(KIND, inputs, _sections(run), hints=hints)
     (artifact,) = recipe.artifacts(run.folder / PREPARED, overwrite=run.overwrite)
     if artifact.finished(run.overwrite):
         run.console.say(f"Already prepared: {artifact.folder}", style="bold")
@@ -51,7 +61,8 @@ def prepare(run: Run, source: Any, *, ray_is_next: bool = False) -> Prepared:
         # The only place that all nodes can reach is the run's folder.
         place = draft if tasks else Draft(Location.parse(run.scratch))
         scratch = Draft(place.folder, f"{place.prefix}scratch-")
-        write_prepared(log, unit, run.config.data, draft, Executor(scratch, tasks or 1, map_))
+        write_prepared(log, unit, run.config.data, draft, Executor(scratch, tasks or 1, map_), earlier)
+        check(draft)
         for info in scratch.folder.children():
             if info.base_name.startswith(scratch.prefix):
                 scratch.folder.at(info.path).remove()

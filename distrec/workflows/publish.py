@@ -21,7 +21,7 @@ from distrec.runtime.store import Snapshot, Store, saying_what_is_live
 from distrec.workflows.config import Config
 from distrec.workflows.evaluate import current_results
 from distrec.workflows.export import checked_destinations, send_lists
-from distrec.workflows.measuring import evaluated_manifest, measure_models
+from distrec.workflows.measuring import count_for_judging, evaluated_manifest, measure_models
 from distrec.workflows.run import Run, open_run
 from distrec.workflows.shipped import kind_of
 
@@ -51,6 +51,7 @@ def publishing(
 
 def publish(run: Run, store: Store, *, needs_new_rows: bool = False) -> None:
     """Raises GateError, and leaves the store as it was, unless the run passes every check that is not waived."""
+    count_for_judging(run)
     ours, say = _candidate(run), run.console.say
     if store.live and (fault := store.fault(store.live)):
         say(f"Warning: the live version, {store.folder_of(store.live)}, is damaged: {fault}.")

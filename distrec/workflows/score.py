@@ -44,14 +44,15 @@ _REMOVED = "removed by "
 _WAYS = ("proved", "approximate", "scanned")  # in which the model's lists were found
 
 
-def score(run: Run, out: Location, has_catalog: bool = False) -> None:
-    """If the run `has_catalog`, the one that the command names is its own."""
+def score(run: Run, out: Location, has_catalog: bool = False, earlier_rules: Rules | None = None) -> None:
+    """If the run `has_catalog`, the one that the command names is its own. `earlier_rules` hold beside its own."""
     run.share_output(out)
     settings, bundle = run.config.score, bundle_manifest(run.folder / FINAL, run.config.classes)
     log_settings = run.config.log_like(bundle["log_settings"])
     inputs = ScoreInputs.open(settings, log_settings, run.config.vectors.file, run.scratch)
-    if published := published_rules(run.folder):
-        inputs.notes.append(f"Under the rules that it was published with: {'; '.join(published.bars)}.")
+    if published := earlier_rules or published_rules(run.folder):
+        whose = "of the earlier lists" if earlier_rules else "that it was published with"
+        inputs.notes.append(f"Under the rules {whose}: {'; '.join(published.bars)}.")
         inputs = replace(inputs, rules=inputs.rules.beside(published))
     for note in inputs.notes:
         run.console.say(note)

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from distrec.data.event_types import EventTypes
-from distrec.data.prepared import ALL_ITEMS, TRAIN_ITEMS
+from distrec.data.prepared import ALL_ITEMS, TRAIN_ITEMS, Prepared
 from distrec.data.preparing.atem_protocol import cut_as_in_paper
 from distrec.data.preparing.customers import CustomerPlan, write_customers
 from distrec.data.preparing.events import tidy_events
@@ -32,7 +32,9 @@ from distrec.runtime.artifacts import Draft
 from distrec.runtime.errors import InputError
 
 
-def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, executor: Executor) -> None:
+def write_prepared(
+    log: Log, unit: str, settings: DataSettings, draft: Draft, executor: Executor, earlier: Prepared | None = None
+) -> None:
     """Write the stage's files into `draft`, and what was read, dropped and cut into its details."""
     _check_settings(log, unit, settings)
     # Where the log lacks the unit's own key the other serves: a user as one basket, or a session as a history.
@@ -66,7 +68,7 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
             break
         if events.cut_by_time and log.schema[TIME] == pl.Datetime:
             events, window = within_window(events, settings, intake.dropped, executor)
-        cuts = Cuts.find(events, settings.held_out_rows(events.rows), executor)
+        cuts = Cuts.find(events, settings.held_out_rows(events.rows), executor, earlier.test_cut if earlier else None)
         periods = cuts.periods(events, settings, window.span if window else None)
         # Most logs have no user who is busy enough for a count by period.
         periods = [each for each in periods if checks.most_rows > settings.max_user_share * each.rows]
@@ -102,6 +104,8 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
         checks.maybe_guests,
     )
     purchases = write_customers(plan, partitions(intake.spills.get(USER, []), settings.shard_rows), executor)
+    if purchases and earlier and earlier.timeline:  # its rankers read ages in this unit
+        purchases["timeline"]["period"] = earlier.timeline.period
 
     def printable(time: int) -> str | None:
         return str(pl.Series([time]).cast(log.schema[TIME]).item()) if events.cut_by_time else None
@@ -119,7 +123,7 @@ def write_prepared(log: Log, unit: str, settings: DataSettings, draft: Draft, ex
         windows=windows and asdict(windows),
         items={"train": len(items.train), "all": len(items.full)},
         cut_by="time" if events.cut_by_time else "hash",
-        test_cut=cuts.firsts.get(TEST),
+        test_cut=list(cuts.firsts[TEST]) if TEST in cuts.firsts else None,
         last_time=printable(cuts.last_time),
         ending=window.ending() if window else None,
         slices={name: {"from": firsts.get(name)} | asdict(summary) for name, summary in slices.items()},

@@ -25,6 +25,7 @@ from distrec.data.ragged import Ints, Ragged
 from distrec.data.schema import HELD_OUT, RANKER, SLICES, TEST, TIME, VALIDATION
 from distrec.runtime.location import Location
 
+Moment = tuple[float, int]  # a time and a hash
 Moments = tuple[Ints, Hashes]  # the times and hashes of rows, in the order of the hashes
 
 _SAMPLE_MASK = 0xFFFF  # a hash's low bits, which say nothing of its place in the order
@@ -37,8 +38,11 @@ class Cuts:
     last_time: int = 0
 
     @classmethod
-    def find(cls, events: Events, wanted: dict[str, int], executor: Executor) -> Self:
-        """Give each held-out slice at most its wanted number of rows. Rows of one TIME and HASH stay together."""
+    def find(cls, events: Events, wanted: dict[str, int], executor: Executor, unseen: Moment | None = None) -> Self:
+        """Give each held-out slice at most its wanted number of rows. Rows of one TIME and HASH stay together.
+
+        Where a model has learned from an earlier log, only the rows from `unseen` on may judge it.
+        """
         wanted = wanted | {RANKER: wanted[RANKER] * _ROWS_A_RANKER_ROW}
         most = sum(wanted.values()) + 1
         tasks = executor.map(partial(_latest_in, most), [task.files for task in reversed(events.tasks)])
@@ -48,6 +52,8 @@ class Cuts:
         firsts, taken = {}, 0
         for name in reversed(HELD_OUT):
             stop = int(np.searchsorted(rows_so_far, rows_so_far[taken] + wanted[name], side="right")) - 1
+            if unseen and (name == TEST or (name == VALIDATION and not events.cut_by_time)):
+                stop = min(stop, sum(moment >= unseen for moment in latest.select(TIME, HASH).iter_rows()))
             if stop > taken:
                 firsts[name] = latest.select(TIME, HASH).row(stop - 1)
             taken = stop

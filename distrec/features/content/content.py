@@ -80,6 +80,20 @@ class Content:
         copied = replace(self, tokens=tokens, vectors=vectors, categories=categories)
         return copied._with_neighbours([self.neighbours[items]])
 
+    def take(self, items: Ints) -> Self:
+        """In that order. A negative code stands for an item of which nothing is known."""
+        size = len(self) + 1
+        rows = items % size
+        neighbours, pointers = (grown(each, size, size)[rows][:, rows] for each in (self.neighbours, self.pointers))
+        return replace(
+            self,
+            tokens=grown(self.tokens, size, self.tokens.shape[1])[rows],
+            vectors=np.pad(self.vectors, ((0, 1), (0, 0)))[rows],
+            categories=np.pad(self.categories, ((0, 1), (0, 0)), constant_values=-1)[rows],
+            neighbours=neighbours,
+            pointers=pointers,
+        )
+
     def cosines(self, read: Ragged, items: Ints) -> Floats:
         """[the values of `read`, candidates]: each one's with its own row of `items`."""
         result, tokens = np.empty((len(read.values), items.shape[1]), np.float32), self.tokens

@@ -48,7 +48,11 @@ def write_rules(rules: Rules, run: Location, lists: str) -> None:
 
 def published_rules(folder: Location) -> Rules:
     """None but a store's version has any: a run is still open to other rules."""
-    if not (manifest := Manifest.find(folder / RULES, RULES) if is_version(folder) else None):
+    return stored_rules(folder) if is_version(folder) else Rules()
+
+
+def stored_rules(folder: Location) -> Rules:
+    if not (manifest := Manifest.find(folder / RULES, RULES)):
         return Rules()
     tables = []
     for number, table in enumerate(manifest["tables"]):

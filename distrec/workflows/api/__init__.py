@@ -4,7 +4,7 @@ from distrec.models.user_model import Model
 from distrec.recommend.recommender import Recommender
 from distrec.workflows.api.contract import check_model
 from distrec.workflows.api.evaluating import Report, evaluate, publish, report
-from distrec.workflows.api.fitting import fit, load
+from distrec.workflows.api.fitting import fit, load, refresh
 from distrec.workflows.api.tuning import Tuning, tune
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "fit",
     "load",
     "publish",
+    "refresh",
     "report",
     "tune",
 ]

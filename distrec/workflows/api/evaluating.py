@@ -54,7 +54,7 @@ def evaluate(
         raise InputError(f"list must be one of {', '.join(TASKS)}, not {list!r}.")
     if test is None:
         return of_test_slice(report(run, model=model, settings=settings).results, list)
-    folder, config = _opened(run, model, settings)
+    folder, config = opened(run, model, settings)
     folder = live_run(folder)
     has_final = (
         run._origin.manifest.folder.name == FINAL
@@ -62,21 +62,21 @@ def evaluate(
         else (folder / FINAL).exists()
     )
     manifest = bundle_manifest(folder / (FINAL if has_final else EVALUATED), config.classes)
-    with open_run(folder, config, Console.for_library(False), may_use_ray=False) as opened:
-        return of_later_rows(opened, manifest, test, list)
+    with open_run(folder, config, Console.for_library(False), may_use_ray=False) as place:
+        return of_later_rows(place, manifest, test, list)
 
 
 @library_call()
 def report(run: Recommender | Place, *, model: Any = None, settings: Settings = None) -> Report:
     """What `distrec evaluate` writes. The run's own is used if it has one, unless there are `settings`."""
-    given, config = _opened(run, model, settings)
+    given, config = opened(run, model, settings)
     folder = live_run(given)
     results = None if settings else stage.results_for(folder, evaluated_manifest(folder))
     if not (results and (folder / REPORT).exists()):
         if folder != given:
             raise InputError(f"{given} is a store, whose versions never change. Evaluate the run that it came from.")
-        with open_run(folder, config, Console.for_library(False), may_use_ray=False) as opened, opened.tracked():
-            stage.evaluate(opened)
+        with open_run(folder, config, Console.for_library(False), may_use_ray=False) as place, place.tracked():
+            stage.evaluate(place)
         results = (folder / METRICS).read_json()
     return Report(results["verdict"], results, (folder / REPORT).read_text())
 
@@ -93,12 +93,12 @@ def publish(
 ) -> None:
     """Make a run live in a store, as `distrec publish` does. If it fails the gate, this raises GateError."""
     given = {"publish.to": os.fspath(to)} | ({"publish.export": export} if export else {})
-    folder, config = _opened(run, model, {**(settings or {}), **given})
+    folder, config = opened(run, model, {**(settings or {}), **given})
     with gate.publishing(folder, config, Console.for_library(verbose), may_use_ray=False) as (candidate, store):
         gate.publish(candidate, store)
 
 
-def _opened(run: Recommender | Place, model: Any, settings: Settings) -> tuple[Location, Config]:
+def opened(run: Recommender | Place, model: Any, settings: Settings) -> tuple[Location, Config]:
     config = Config.read(overrides=settings, classes=classes_in(model))
     if config.cluster.address or (config.cluster.workers or 1) > 1:
         raise InputError("This call works in one process. For a cluster or several workers, use the command.")

@@ -1,4 +1,4 @@
-"""`distrec.fit` and `distrec.load`."""
+"""`distrec.fit`, `distrec.refresh` and `distrec.load`."""
 
 import os
 import shutil
@@ -24,6 +24,8 @@ from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.runtime.store import live_run
 from distrec.training.job import Job
 from distrec.training.progress import Event, Progress
+from distrec.workflows import refresh as refreshing
+from distrec.workflows.api.evaluating import opened
 from distrec.workflows.api.inputs import Place, classes_in, table_file, vectors_file
 from distrec.workflows.catalog import with_newer_catalog
 from distrec.workflows.config import Config
@@ -129,6 +131,34 @@ def fit(
         if out is None:  # `evaluate` needs the prepared log
             weakref.finalize(recommender, _close_in, os.getpid(), cleanup.pop_all())
         return recommender
+
+
+@library_call()
+def refresh(
+    run: Recommender | Place,
+    log: Any,
+    *,
+    out: Place,
+    items: Any = None,
+    vectors: Any = None,
+    model: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    verbose: bool = False,
+) -> Recommender:
+    """A run in `out` with the weights of `run`, and the histories, sales and lists of a newer `log`.
+
+    `log` holds the earlier rows too. It is read and scored as that of `run` was, unless `settings` say otherwise.
+    The other arguments are those of `fit` and `load`.
+    """
+    source, config = opened(run, model, settings)
+    with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+        files = {} if items is None else {SETTING_OF["items"]: table_file(items, scratch)}
+        if vectors is not None:
+            files[SETTING_OF["vectors"]] = vectors_file(vectors, config.log.item_col, scratch)
+        with open_run(out, config.changed(files), Console.for_library(verbose), overwrite, may_use_ray=False) as new:
+            refreshing.refresh(new, source, log)
+    return _loaded(new.folder, bundle_manifest(new.folder / FINAL, config.classes))
 
 
 def _tell(on_epoch: Callable[[dict[str, Any]], object] | None, model: str, event: Event) -> None:

@@ -36,7 +36,7 @@ def test_bad_nights_keep_the_live_model_and_the_next_one_recovers(tmp_path, monk
     monkeypatch.setattr("distrec.workflows.nightly.whole_job", train_here)
     log, runs, store = tmp_path / "events.parquet", tmp_path / "runs", tmp_path / "store"
     places = {"job.logs": log, "job.out": runs, "train.warm_start": store, "publish.to": store}
-    small = {"model.name": "atem", "model.dim": 16, "train.epochs": 4, "evaluate.baselines": ""}
+    small = {"model.name": "atem", "model.dim": 16, "train.epochs": 4, "evaluate.baselines": "", "job.train_every": 1}
     settings = {key: str(path) for key, path in places.items()} | small | {"data.window_days": 5, "publish.keep": 2}
 
     def night(day, change=lambda export: export):
