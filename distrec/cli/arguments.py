@@ -18,6 +18,7 @@ from distrec.workflows.flags import (
     LIST_FLAGS,
     LOG_FLAGS,
     NAMES_FLAG,
+    OFFERS_FLAG,
     RULE_FLAGS,
     SCORE_FLAGS,
     SERVE_FLAGS,
@@ -25,6 +26,7 @@ from distrec.workflows.flags import (
     TRAIN_EVERY_FLAG,
     TRAIN_FLAGS,
     TUNE_FLAGS,
+    USERS_FLAG,
     VECTORS_FLAG,
     Flag,
 )
@@ -67,8 +69,12 @@ def command_line() -> argparse.ArgumentParser:
     for name, summary, flags in (
         ("run", "prepare, train, evaluate and score", [*training, *SCORE_FLAGS]),
         ("prepare", "turn a log into shards", training),
-        ("train", "train a model; prepares first when given logs", training),
-        ("tune", "search for better settings, and write RUN/best.toml", [*training, *TUNE_FLAGS, *shipping]),
+        ("train", "train a model; prepares first when given logs", [*training, USERS_FLAG, OFFERS_FLAG]),
+        (
+            "tune",
+            "search for better settings, and write RUN/best.toml",
+            [*training, USERS_FLAG, OFFERS_FLAG, *TUNE_FLAGS, *shipping],
+        ),
     ):
         stage = command(name, summary, flags)
         stage.add_argument("logs", nargs="*", metavar="LOG", help=_LOG_HELP)

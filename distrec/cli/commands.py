@@ -50,6 +50,8 @@ _KEYS_READ = {  # how they begin, for the commands that read only some
         "score.index",
         "score.experiment",
         "serve.",
+        "score.offers",
+        "score.on",
         "score.novelty",
         "score.keep_seen",
         "score.list",

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from distrec.data.preparing.hashing import HASH, Hashes, stable_hash
 from distrec.data.purchases import Purchases, Timeline
-from distrec.data.ragged import Ints, Ragged
+from distrec.data.ragged import Ints, Mask, Ragged
 from distrec.data.reading.spellings import Spelling
 from distrec.data.schema import ITEMS, USER
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
@@ -19,6 +19,7 @@ from distrec.runtime.artifacts import Manifest
 from distrec.runtime.location import Location
 
 _REMOTE_SHARDS = 2  # that a process holds in memory at once, where they cannot be mapped
+_AT_ONCE = 20_000  # customers, whose histories are copied
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,11 @@ class Customers:
 
     def _respelled(self, strangers: pl.Series) -> pl.Series:
         return self._spelling.of_strangers(strangers, lambda twins: self._find(twins)[1] != UNKNOWN)
+
+    def knows(self, users: pl.Series) -> Mask:
+        """For any number of users."""
+        parts = (users[first : first + _AT_ONCE] for first in range(0, len(users) + 1, _AT_ONCE))
+        return np.concatenate([self.find(each)[1] for each in parts]) != UNKNOWN
 
     @cached_property
     def _spelling(self) -> Spelling:

@@ -42,6 +42,8 @@ class QueryBatch:
     histories: Purchases | None = None
     are_current: bool = False  # they are for now, whenever their last events were
     from_caller: bool = False  # `among` holds the candidates themselves, and no other source is asked
+    attributes: Ints | None = None  # rows of the feature store's, or -1
+    stores: Ints | None = None  # as its offers number them
 
     @classmethod
     def of(cls, context: Ragged, keep_seen: bool = False) -> Self:
@@ -74,6 +76,8 @@ class QueryBatch:
             tuple(each[rows] for each in self.bindings),
             are_current=self.are_current,
             from_caller=self.from_caller,
+            attributes=None if self.attributes is None else self.attributes[rows],
+            stores=None if self.stores is None else self.stores[rows],
         )
         if self.customers is None or self.histories is None or not (is_known := self.is_known[rows]).any():
             return taken

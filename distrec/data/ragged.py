@@ -87,6 +87,9 @@ class Ragged:
         """Each value's place in its row."""
         return np.arange(len(self.values)) - self.offsets[self.rows]
 
+    def to_arrow(self) -> pa.LargeListArray:
+        return pa.LargeListArray.from_arrays(self.offsets, self.values)
+
     def to_lists(self) -> list[list[int]]:
         return [self.values[start:stop].tolist() for start, stop in zip(self.offsets, self.offsets[1:], strict=False)]
 

@@ -38,3 +38,4 @@ VALIDATION = "validation"
 TEST = "test"
 HELD_OUT = (RANKER, VALIDATION, TEST)
 SLICES = (TRAIN, *HELD_OUT)
+STORE, START, END = "store", "start", "end"  # of an offer

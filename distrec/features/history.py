@@ -9,7 +9,7 @@ from distrec.features.pair_aggregates import Values
 from distrec.features.sales import EVER
 from distrec.features.user_sums import UserSums
 from distrec.features.view import Columns, Pairs
-from distrec.sparse.matrices import as_matrix, product_at, unit_rows
+from distrec.sparse.matrices import as_matrix, product_at, unit_rows, values_at
 
 _DAY = 1 / 7  # of a period
 
@@ -113,14 +113,31 @@ def categories(pairs: Pairs) -> Columns:
     for of_items in view.statistics.categories.T:
         bought, wanted = own.items.with_values(of_items[own.items.values]), of_items[pairs.items]
         ever, recent, distinct = (
-            view.users.at(as_matrix(bought, len(shares), each), view.customers, wanted)
-            for each in (events, lately, None)
+            values_at(as_matrix(bought, len(shares), each), wanted, view.customers) for each in (events, lately, None)
         )
         for sums, weights in ((ever, events), (recent, lately)):
             total = np.bincount(bought.rows, weights, len(bought))[view.customers, None]
             columns.append(np.log((sums / shares[wanted] + 5) / (total + 5)) * (wanted > 0))
         columns += [np.log(shares[wanted]), np.log1p(distinct) * (wanted > 0)]
     return columns
+
+
+def offers(pairs: Pairs) -> Columns:
+    return [pairs.view.offers.of(pairs.view.stores[:, None], pairs.items)]
+
+
+def attributes(pairs: Pairs) -> Columns:
+    """How much likelier the item is among customers with these attributes, and whether there are any."""
+    view = pairs.view
+    assert view.store.segments
+    return [np.arcsinh(view.store.segments.log_lifts(view.segments, pairs.items)), view.segments.lengths[:, None] > 0]
+
+
+def segment_sales(pairs: Pairs) -> Columns:
+    """The log of the item's share of the purchases of customers with these attributes, up to a constant."""
+    segments = pairs.view.store.segments
+    assert segments
+    return [np.log(segments.shares[pairs.items]) + segments.log_lifts(pairs.view.segments, pairs.items)]
 
 
 def similar_customers(pairs: Pairs) -> Columns:

@@ -12,7 +12,7 @@ from distrec.data.ragged import Floats
 from distrec.features import context, history
 from distrec.features.view import Columns, Pairs
 
-MODEL, COUNTING = "model", "counting"
+MODEL, COUNTING, OFFERS, ATTRIBUTES = "model", "counting", "offers", "attributes"
 FEATURES: dict[str, Callable[[Pairs], Columns]] = {
     # Of the context
     MODEL: context.model,
@@ -42,6 +42,10 @@ FEATURES: dict[str, Callable[[Pairs], Columns]] = {
     "customer ease": history.ease,
     "taste": history.taste,
     "retriever": history.retriever,
+    # Of the day's offers, and of the customer's attributes
+    OFFERS: history.offers,
+    ATTRIBUTES: history.attributes,
+    "segment sales": history.segment_sales,
     # Of the item's sales
     **{
         name: partial(history.of_item, name)

@@ -7,10 +7,10 @@ import torch
 from scipy.sparse import csr_array
 
 from distrec.data.purchases import Purchases
-from distrec.data.ragged import Floats, Ints, Ragged
+from distrec.data.ragged import Floats, Ints
 from distrec.features.customer_statistics import CustomerStatistics, interests
 from distrec.features.pair_aggregates import PairAggregates, Values
-from distrec.sparse.matrices import as_matrix, largest, product_at, with_values
+from distrec.sparse.matrices import largest, values_at, with_values
 
 _NEIGHBOURS, _VOTES = 200, 1500
 
@@ -66,13 +66,9 @@ class UserSums:
         assert self.statistics.taste
         return self.statistics.taste.of(self.pairs.bought.items)
 
-    def at(self, matrix: csr_array, customers: Ints, items: Ints) -> Floats:
-        """A matrix's entries at each given customer's own row of `items`."""
-        return product_at(as_matrix(Ragged(customers, np.arange(len(customers) + 1)), len(self)), matrix, items)
-
     def pairs_at(self, customers: Ints, items: Ints) -> Ints:
         """One more than each pair's place, and zero where the customer has not bought the item."""
-        return self.at(self._places, customers, items).astype(np.int64)
+        return values_at(self._places, items, customers).astype(np.int64)
 
     @cached_property
     def _places(self) -> csr_array:

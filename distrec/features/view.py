@@ -12,14 +12,16 @@ from scipy.sparse import csr_array
 from distrec.data.query import QueryBatch
 from distrec.data.ragged import MISSING, Floats, Ints, Mask, Ragged
 from distrec.data.schema import HISTORIES
+from distrec.data.vocabulary import Vocabulary
 from distrec.features.cart_sums import CartSums
 from distrec.features.context_sums import ContextSums
 from distrec.features.customer_statistics import CustomerStatistics
+from distrec.features.offers import ANY_STORE, OffersOnDay
 from distrec.features.store import FeatureStore
 from distrec.features.user_sums import UserSums
 from distrec.models.base import Model
 from distrec.models.queries import Queries
-from distrec.sparse.matrices import largest, only
+from distrec.sparse.matrices import largest, only, values_at
 
 Columns = list[NDArray[Any]]  # each broadcasts to [queries, candidates], or has a further axis of several columns
 _SEEDS, _LATEST_EVENTS = 24, 50
@@ -44,9 +46,14 @@ class FeatureView:
     store: FeatureStore
     batch: QueryBatch
     model: Model
-    counts: Ints  # of each item, in what the model learned from
+    vocabulary: Vocabulary
     retriever: Callable[[], RetrieverScores]
     next_basket: Callable[["Pairs"], Floats]  # the log odds of a purchase, with no regard to the context
+
+    @property
+    def counts(self) -> Ints:
+        """Of each item, in what the model learned from."""
+        return self.vocabulary.learned
 
     @cached_property
     def context(self) -> ContextSums:
@@ -72,6 +79,22 @@ class FeatureView:
     def users(self) -> UserSums:
         assert self.batch.histories is not None
         return UserSums(self.statistics, self.batch.histories)
+
+    @cached_property
+    def offers(self) -> OffersOnDay:
+        assert self.store.offers
+        return self.store.offers.on(self.statistics, self.vocabulary)
+
+    @property
+    def stores(self) -> Ints:
+        """Each query's, as its offers number them."""
+        return np.full(len(self.batch), ANY_STORE) if self.batch.stores is None else self.batch.stores
+
+    @cached_property
+    def segments(self) -> Ragged:
+        assert self.store.segments
+        rows = self.batch.attributes
+        return Ragged.empty(len(self.batch)) if rows is None else self.store.segments.of(rows)
 
     def of_customers(self, matrix: csr_array) -> csr_array:
         """From a row for each of `users` to one for each query."""
@@ -145,7 +168,7 @@ class Pairs:
 
     @cached_property
     def votes(self) -> Floats:
-        return self.view.users.at(self.view.users.votes, self.view.customers, self.items)
+        return values_at(self.view.users.votes, self.items, self.view.customers)
 
     def if_bought(self, columns: Sequence[NDArray[Any]]) -> Floats:
         """[queries, candidates, columns], from values for each pair in the customers' histories. Zero elsewhere."""

@@ -18,6 +18,8 @@ from distrec.data.recent.histories import RecentEvents
 from distrec.data.vectors import ItemVectors
 from distrec.data.vocabulary import Vocabulary
 from distrec.features.content.catalog import Catalog
+from distrec.features.offers import Offers
+from distrec.features.segments import Attributes
 from distrec.features.store import FeatureStore
 from distrec.models.base import Model, Tensors, VectorModel, without_prefix
 from distrec.models.item_encoder import ItemEncoder
@@ -28,7 +30,7 @@ from distrec.recommend.configurations import Configuration
 from distrec.retrieval.ivf_lists import IvfLists
 from distrec.retrieval.retriever import Approximation
 from distrec.retrieval.tuning import AUTO_ITEMS
-from distrec.runtime.artifacts import Artifact, Manifest
+from distrec.runtime.artifacts import Artifact, Draft, Manifest
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.runtime.migrations.tensors import model_components
@@ -37,6 +39,7 @@ from distrec.runtime.run_layout import EVALUATED, FINAL, PREPARED
 KIND = "model"
 _ITEMS, _WEIGHTS, _OPTIMIZER = "items.parquet", "weights.safetensors", "optimizer.safetensors"
 _FEATURES, _RANKERS = "features.safetensors", "rankers.safetensors"
+_USERS, _OFFERS = "users.parquet", "offers.parquet"
 _INDEX, _ENCODER = "index.safetensors", "item-encoder.safetensors"
 
 
@@ -124,10 +127,18 @@ class Bundle:
     @classmethod
     def load(cls, manifest: BundleManifest) -> Self:
         name, model_class = manifest["model"], manifest.model_class
-        files = [file for file in manifest.names() if file not in (_ITEMS, _OPTIMIZER)]
+        files = [file for file in manifest.names() if file.endswith(".safetensors") and file != _OPTIMIZER]
         specs, tensors = model_components(manifest.content, {file: _tensors(manifest, file) for file in files})
         with _naming_damage(manifest):
             vocabulary = Vocabulary.read(manifest.file(_ITEMS))
+            tables = {
+                file: pl.read_parquet(manifest.file(file).open().read())
+                for file in {_USERS, _OFFERS} & set(manifest.names())
+            }
+        attributes = Attributes(tables[_USERS], manifest["users"]) if _USERS in tables else None
+        offers = (
+            Offers(tables[_OFFERS], dict(manifest["offer_details"]), manifest["offers"]) if _OFFERS in tables else None
+        )
         try:
             settings = model_class.Settings(**manifest["model_settings"])
         except TypeError as error:
@@ -141,7 +152,9 @@ class Bundle:
             name,
             model,
             vocabulary,
-            FeatureStore.from_weights(tensors.get(_FEATURES, {}), catalog.content() if catalog and encoder else None),
+            FeatureStore.from_weights(
+                tensors.get(_FEATURES, {}), catalog.content() if catalog and encoder else None, attributes, offers
+            ),
             {
                 each: Ranker.from_weights(RankerSpec(**spec), without_prefix(f"{each}.", tensors[_RANKERS]))
                 for each, spec in specs.items()
@@ -238,6 +251,7 @@ class Bundle:
                 with draft.file(file).written_on_disk() as path:
                     save_file(tensors, path)
             self.vocabulary.write(draft.file(_ITEMS))
+            self._save_tables(draft)
             if isinstance(self.model, UserModel):
                 draft.details["sample_output"] = self.model.sample_output()
             draft.details.update(
@@ -254,3 +268,14 @@ class Bundle:
                 clock=self.clock,
             )
             draft.details.update(details)
+
+    def _save_tables(self, draft: Draft) -> None:
+        tables, store = {}, self.store
+        if store.segments:
+            tables[_USERS], draft.details["users"] = store.segments.attributes.rows, store.segments.attributes.digest
+        if store.offers:
+            tables[_OFFERS] = store.offers.rows
+            draft.details.update(offers=store.offers.digest, offer_details=list(store.offers.details.items()))
+        for name, table in tables.items():
+            with draft.file(name).create() as sink:
+                table.write_parquet(sink)

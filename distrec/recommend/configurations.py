@@ -11,7 +11,7 @@ from distrec.retrieval.sources import CALLER, MODEL
 
 # Kinds of query. The first three also name rankers, as CUSTOMER does the one for `next`, `new` and `again`.
 ANONYMOUS, CART, NEW_ITEMS, CUSTOMER = "anonymous", "cart", "new items", "customer"
-SIMILARITY = "similarity"
+NEWCOMER, SIMILARITY = "newcomer", "similarity"
 FROM_MODEL = 100  # candidates, where something reorders them
 _VALUABLE = 25  # from each source of such items
 
@@ -26,6 +26,7 @@ class Configuration:
     fewest: int = 0  # candidates, or k if that is more. Bestsellers make up for a lack.
     hedged: bool = False  # against the next period's promotions
     lift: float = 0.0  # how far a common item loses by its frequency
+    variety: float = 0.0  # as validation data chose it
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
@@ -37,7 +38,7 @@ class Configuration:
 
     def for_callers_items(self, count: int) -> Self:
         """The model's source scores them all itself."""
-        return replace(self, sources={MODEL if self.prior == MODEL else CALLER: count}, fewest=0)
+        return replace(self, sources={MODEL if self.prior == MODEL else CALLER: count}, fewest=0, variety=0)
 
     def with_valuable_items(self) -> Self:
         """Those too that are worth listing, though they are not among the likeliest."""
@@ -55,10 +56,12 @@ def configurations(model: Model, trained: Mapping[str, Configuration], has_conte
     anonymous = trained.get(ANONYMOUS) or replace(trained.get(NEW_ITEMS, MODEL_ALONE), ranker=None)
     learned = anonymous if anonymous.sources else MODEL_ALONE  # popularity was judged only for anonymous queries
     own = replace(learned, reads_history=model.needs_users, history_as_context=not model.needs_users)
+    variety = trained["new"].variety if "new" in trained else 0.0
     return {
         ANONYMOUS: anonymous,
         CART: own if model.needs_users or model.reads == HISTORIES else anonymous,
         **dict.fromkeys(map(str, LIST_KINDS), own),
+        NEWCOMER: Configuration({"segments": 2 * FROM_MODEL}, "segment sales", reads_history=True, variety=variety),
         "together": replace(learned, lift=0.7),
         "similar": Configuration(
             {"similar vectors": FROM_MODEL} | ({"content neighbours": 50} if has_content else {}), SIMILARITY

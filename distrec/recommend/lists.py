@@ -74,7 +74,7 @@ def lists_for(
     """`tally` gets the counts of queries, of how their lists were found, and of what the rules took from them."""
     found, from_model = ranker.top_k(ranker.bound(requests, queries), k, kind, recent, tally)
     if tally is not None:
-        is_read = (requests.context.lengths > 0) | requests.is_known
+        is_read = (requests.context.lengths > 0) | requests.is_known | from_model.any(1)
         tally.update(queries=len(queries), popular=int((~is_read).sum()))
         tally.update({way.name.lower(): int((found.searches[is_read] == way).sum()) for way in Search})
     rows, ranks = (found.items != MISSING).nonzero()

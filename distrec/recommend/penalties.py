@@ -23,6 +23,7 @@ class Preferences:
 
     boosts: Floats | None = None
     log_values: Floats | None = None
+    variety: float | None = None  # in place of the configuration's own
 
 
 def log_values(values: Floats, weight: float) -> Floats:

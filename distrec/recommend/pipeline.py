@@ -15,7 +15,9 @@ import numpy as np
 import torch
 
 from distrec.data.query import ITEM_LIST_KINDS, LIST_KINDS, Kind, QueryBatch
-from distrec.data.ragged import MISSING, Floats, Ints, Mask
+from distrec.data.ragged import MISSING, Floats, Ints, Mask, Ragged
+from distrec.data.schema import HISTORIES
+from distrec.features.likeness import Likeness
 from distrec.features.registry import COUNTING, FEATURES, inputs
 from distrec.features.view import FeatureView, Pairs
 from distrec.models.base import VectorModel
@@ -27,6 +29,7 @@ from distrec.recommend.configurations import (
     CART,
     CUSTOMER,
     NEW_ITEMS,
+    NEWCOMER,
     SIMILARITY,
     Configuration,
     configurations,
@@ -34,6 +37,7 @@ from distrec.recommend.configurations import (
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.hedge import hedged
 from distrec.recommend.penalties import Penalties, Preferences
+from distrec.recommend.variety import varied
 from distrec.retrieval.candidates import Candidates
 from distrec.retrieval.popular import Popular
 from distrec.retrieval.search import Gpus, IndexKind, Subset, search_for
@@ -68,6 +72,7 @@ class Pipeline:
             model=once(partial(search_for, bundle.model, subset, index, gpus, bundle.ivf)),
             similar=once(partial(_similar_items, bundle, subset)),
         )
+        self._likeness = once(partial(_likeness, bundle))
         self._configure(bundle, novelty, preferences or Preferences())
 
     def variant(self, bundle: Bundle, novelty: float = 0.0, preferences: Preferences | None = None) -> Self:
@@ -77,7 +82,7 @@ class Pipeline:
         return other
 
     def _configure(self, bundle: Bundle, novelty: float, preferences: Preferences) -> None:
-        self.bundle, self.novelty = bundle, novelty
+        self.bundle, self.novelty, self._variety = bundle, novelty, preferences.variety
         self.indexes = self._indexes(bundle.store, bundle.vocabulary.counts, preferences.log_values)
         if self.eligible.codes[0] >= bundle.trained_items:  # of items with no events, the model knows more than counts
             by_counts = [kind for kind, each in bundle.configurations.items() if MODEL not in each.sources]
@@ -101,8 +106,10 @@ class Pipeline:
         """`top_k`, for any k up to the number of eligible items."""
         found, is_ranked = Candidates.none(len(batch), k), np.zeros((len(batch), k), dtype=bool)
         is_known, has_context = batch.is_known, batch.context.lengths > 0
+        is_stranger, is_newcomer = ~is_known & (kind != "again"), self._are_newcomers(batch)  # who has bought nothing
         groups = [
-            (np.flatnonzero(~is_known & (kind != "again")), _CONTEXTS_AT_ONCE),  # a stranger has bought nothing
+            (np.flatnonzero(is_stranger & ~is_newcomer), _CONTEXTS_AT_ONCE),
+            (np.flatnonzero(is_stranger & is_newcomer), _CUSTOMERS_AT_ONCE),
             (np.flatnonzero(is_known & has_context), _CONTEXTS_AT_ONCE // 4),
             (np.flatnonzero(is_known & ~has_context), _CUSTOMERS_AT_ONCE),
         ]
@@ -122,7 +129,9 @@ class Pipeline:
         return found, is_ranked
 
     def configured(self, batch: QueryBatch, kind: Kind | None, recent: int) -> tuple[Configuration, QueryBatch]:
-        """For queries that are all anonymous, all known customers' carts, or all for their own lists."""
+        """For queries that are all of one sort: anonymous, newcomers', known customers' carts, or their own lists."""
+        if self._are_newcomers(batch).any():
+            return self.configurations[NEWCOMER], batch
         if kind in ITEM_LIST_KINDS or batch.histories is None:
             return self.configurations[kind if kind in ITEM_LIST_KINDS else ANONYMOUS], batch
         is_cart = bool(batch.context.lengths.any())
@@ -130,9 +139,15 @@ class Pipeline:
         configuration, batch = self.configurations[CART if is_cart else listed], batch.limited_to(listed)
         return configuration, batch.with_history_as_context(recent) if configuration.history_as_context else batch
 
+    def _are_newcomers(self, batch: QueryBatch) -> Mask:
+        """With no cart and no history, but with attributes."""
+        if batch.attributes is None or not (segments := self.bundle.store.segments):
+            return np.zeros(len(batch), dtype=bool)
+        return ~batch.is_known & (batch.context.lengths == 0) & (segments.of(batch.attributes).lengths > 0)
+
     def view(self, batch: QueryBatch) -> FeatureView:
-        bundle, learned = self.bundle, self.bundle.vocabulary.learned
-        return FeatureView(bundle.store, batch, bundle.model, learned, self.indexes.vectors, self.odds)
+        bundle = self.bundle
+        return FeatureView(bundle.store, batch, bundle.model, bundle.vocabulary, self.indexes.vectors, self.odds)
 
     def candidates(self, configuration: Configuration, batch: QueryBatch, k: int = 0) -> tuple[Pairs, Candidates]:
         """With their prior, and what the first source found."""
@@ -187,15 +202,25 @@ class Pipeline:
         elif self.indexes.log_values is not None:
             configuration = configuration.with_valuable_items()
         depth, is_reordered = configuration.sources.get(MODEL, k), self._penalties.apply_to(configuration)
-        if list(configuration.sources) == [MODEL] and not is_reordered:
+        variety = configuration.variety if self._variety is None or configuration.prior == SIMILARITY else self._variety
+        if list(configuration.sources) == [MODEL] and not (is_reordered or variety):
             configuration, depth = replace(configuration, sources={MODEL: k}), k
         pairs, first = self.candidates(configuration, batch, k)
         items, scores = pairs.candidates, self.scores(configuration, pairs)
         scores = hedged(pairs, scores) if configuration.hedged else scores
         scores = scores - self._penalties.of(configuration, items) if is_reordered else scores
+        scores = self.varied(batch, items, scores, variety, k, not configuration.history_as_context)
         if k > depth:
             items, scores = followed_by_rest(items, scores, SOURCES[MODEL](self.indexes, pairs.view, batch, k), depth)
         return replace(Candidates.best(items, scores, items != MISSING, k), searches=first.searches)
+
+    def varied(
+        self, batch: QueryBatch, items: Ints, scores: Floats, variety: float, k: int, may_be_cart: bool = True
+    ) -> Floats:
+        if not variety:
+            return scores
+        carts = batch.context if may_be_cart and self.bundle.model.reads != HISTORIES else Ragged.empty(len(batch))
+        return varied(self._likeness(), batch, carts, items, scores, variety, k)
 
     def explain_order(self, query: QueryBatch, items: Ints, kind: Kind | None = None) -> dict[str, list[Any]]:
         """What a ranker did to each of one context's `items`, as columns. An item that was no candidate gets None."""
@@ -232,6 +257,12 @@ def _similar_items(bundle: Bundle, eligible: Subset) -> SimilarItems:
     if not isinstance(bundle.model, VectorModel):
         raise InputError(f"{bundle.name} has no item vectors, so it finds no similar items. Train the default model.")
     return SimilarItems(bundle.model.embeddings(), bundle.vocabulary.counts, eligible)
+
+
+def _likeness(bundle: Bundle) -> Likeness:
+    assert isinstance(bundle.model, VectorModel)
+    categories = bundle.store.content.categories if bundle.store.content else None
+    return Likeness.of(bundle.model.embeddings().numpy(), bundle.vocabulary.learned, categories)
 
 
 def _block_size(queries: int, most: int, k: int) -> int:

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from distrec.data.query import QueryBatch
 from distrec.data.ragged import MISSING, Floats, Ints, Ragged
 from distrec.features.context_sums import HALF_LIVES
+from distrec.features.offers import EVERY_STORE, appeal
 from distrec.features.store import FeatureStore
 from distrec.features.view import FeatureView
 from distrec.retrieval.candidates import Candidates
@@ -163,6 +164,23 @@ def _content_neighbours(view: FeatureView) -> csr_array:
     return view.store.content.neighbours[asked] + view.store.content.pointers[asked]
 
 
+def _leading_offers(view: FeatureView) -> csr_array:
+    stores = np.stack([view.stores, np.full(len(view.stores), EVERY_STORE)], 1)
+    return product(as_matrix(Ragged.without(MISSING, stores), view.offers.leading.shape[0]), view.offers.leading)
+
+
+def _own_offers(view: FeatureView) -> csr_array:
+    own = view.of_customers(view.users.own)
+    return with_values(own, own.data * appeal(view.offers.of(view.stores[rows_of(own)], own.indices)))
+
+
+def _selling_in_segments(view: FeatureView) -> csr_array:
+    segments = view.store.segments
+    assert segments
+    weights = 1 / segments.totals[view.segments.values]
+    return product(as_matrix(view.segments, len(segments.totals), weights), segments.buyers)
+
+
 _COUNTED: dict[str, Callable[[FeatureView], csr_array]] = {
     "neighbours": lambda view: view.context.cosines,
     "similar baskets": lambda view: view.context.votes,
@@ -171,6 +189,9 @@ _COUNTED: dict[str, Callable[[FeatureView], csr_array]] = {
     "similar items": partial(_like_in_content, lambda view: view.context.followers),
     "content neighbours": _content_neighbours,
     "own items": lambda view: view.of_customers(view.users.own),
+    "offers": _leading_offers,
+    "own offers": _own_offers,
+    "segments": _selling_in_segments,
     "own baskets": lambda view: product(view.carts.alike, view.carts.baskets),
     "peers' favourites": lambda view: view.of_customers(largest(view.users.selling_among_similar, 200)),
 }

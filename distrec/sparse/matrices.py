@@ -34,10 +34,11 @@ def product_at(left: csr_array, table: csr_array, columns: Ints) -> Floats:
     return _product_at(_arrays(left), table, columns)
 
 
-def values_at(matrix: csr_array, columns: Ints) -> Floats:
-    rows = np.arange(matrix.shape[0] + 1, dtype=np.int32)
-    identity = np.ones(len(rows) - 1, np.float32), rows[:-1], rows
-    return _product_at(identity, matrix, columns)
+def values_at(matrix: csr_array, columns: Ints, rows: Ints | None = None) -> Floats:
+    """Each row's entries, or each given one's, at its own `columns`."""
+    each = np.arange(len(columns) + 1, dtype=np.int32)
+    chosen = np.ones(len(columns), np.float32), each[:-1] if rows is None else rows.astype(np.int32), each
+    return _product_at(chosen, matrix, columns)
 
 
 def _product_at(left: kernels.Matrix, table: csr_array, columns: Ints) -> Floats:

@@ -17,6 +17,7 @@ from distrec.recommend.pipeline import Pipeline, spared_by
 from distrec.runtime.location import Location
 
 # An example is a `Ragged` row of labels, with these columns. SHIFT is what sampling has added to the log odds.
+# In a shard, INPUTS are a column for each feature.
 INPUTS, PRIOR, SHIFT, WEIGHT = "inputs", "prior", "shift", "weight"
 _LABEL = "label"
 _ALL_KEPT, _KEPT_SHARE = 20, 0.25  # of the wrong candidates: the best by the prior, and a share of the rest
@@ -48,8 +49,9 @@ def examples_of(
     pairs = pairs.keep(is_kept & is_usable)
     assert pairs.prior is not None
     labels, real = held(pairs.candidates, truths), pairs.candidates != MISSING
-    columns = {
-        INPUTS: inputs(pairs, spec.features)[0][real].astype(np.float16),
+    values, names = inputs(pairs, spec.features)
+    values = values[real].astype(np.float16)
+    columns = {name: values[:, np.equal(names, name)] for name in spec.features} | {
         PRIOR: pairs.prior[real],
         SHIFT: -np.log(_chance_of_keeping(pairs)[real]),
         WEIGHT: _weights(pairs, labels, truths, size_power)[real]
@@ -83,24 +85,26 @@ def write_examples(file: Location, parts: Iterable[Ragged]) -> None:
             writer.write_batch(batch)
 
 
-def read_examples(file: Location) -> list[Ragged]:
-    """On a disk they are mapped, not copied."""
+def read_examples(file: Location, features: Sequence[str]) -> list[Ragged]:
+    """With only those features as INPUTS."""
     with file.open() as source:
         reader = pa.ipc.open_file(source)
-        return [_from_arrow(reader.get_batch(number)) for number in range(reader.num_record_batches)]
+        return [_from_arrow(reader.get_batch(number), features) for number in range(reader.num_record_batches)]
 
 
 def _as_arrow(examples: Ragged) -> pa.RecordBatch:
-    values = examples.columns[INPUTS]
-    columns = {**examples.columns, _LABEL: examples.values.astype(np.int8)}
-    columns[INPUTS] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+    columns = {
+        name: pa.FixedSizeListArray.from_arrays(each.ravel(), each.shape[1]) if each.ndim > 1 else each
+        for name, each in {**examples.columns, _LABEL: examples.values.astype(np.int8)}.items()
+    }
     return pa.record_batch(
         {name: pa.LargeListArray.from_arrays(examples.offsets, each) for name, each in columns.items()}
     )
 
 
-def _from_arrow(batch: pa.RecordBatch) -> Ragged:
-    values = batch[INPUTS].values
-    columns = {name: batch[name].values.to_numpy() for name in (PRIOR, SHIFT, WEIGHT)}
-    columns[INPUTS] = values.values.to_numpy().reshape(len(values), -1)
-    return Ragged(batch[_LABEL].values.to_numpy(), batch[_LABEL].offsets.to_numpy(), columns)
+def _from_arrow(batch: pa.RecordBatch, features: Sequence[str]) -> Ragged:
+    labels, columns = batch[_LABEL], {name: batch[name].values.to_numpy() for name in (PRIOR, SHIFT, WEIGHT)}
+    columns[INPUTS] = np.hstack(
+        [batch[name].values.values.to_numpy().reshape(len(labels.values), -1) for name in features]
+    )
+    return Ragged(labels.values.to_numpy(), labels.offsets.to_numpy(), columns)

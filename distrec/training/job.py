@@ -14,6 +14,8 @@ from distrec.data.vectors import read_vectors, write_vectors
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.features.content.catalog import Catalog
 from distrec.features.content.content import Content
+from distrec.features.offers import Offers
+from distrec.features.segments import Attributes
 from distrec.features.store import FeatureStore
 from distrec.models.learned import LearnedModel
 from distrec.models.mdn.cbow import Cbow, CbowSettings
@@ -80,6 +82,8 @@ class ModelJob(Job):
     cbow: tuple[CbowSettings, TrainSettings] | None = None  # where the vectors were learned from the log
     warm: WarmStart | None = None
     catalog: Catalog | None = None
+    attributes: Attributes | None = None
+    offers: Offers | None = None
     stops_after_retriever: bool = False
 
     def fitted(self) -> Self:
@@ -123,7 +127,7 @@ class ModelJob(Job):
         task = RetrieverTask(
             self.model_class, self.model_settings, self.settings, data, execution, report, FINAL in self.artifacts
         )
-        state, cutoffs = stages.train(task), self._cutoffs()
+        state, cutoffs = stages.train(task), self.cutoffs()
         state = stages.whole() if task.shards_tables else state
         earlier = EarlierRetrievers(self.name, self.prepared, cutoffs, task, vocabularies[EVALUATED], self.cbow, stages)
         # They start cold, and would learn little in a warm start's few epochs.
@@ -137,13 +141,24 @@ class ModelJob(Job):
         }
         # Sharded tables fit on no one GPU.
         gpus = [execution.device] * (execution.device.type == "cuda" and not task.shards_tables)
-        ranking = Ranking(bundles, self.prepared, self.settings, self.customers, stages, execution.device, gpus)
+        ranking = Ranking(
+            bundles,
+            self.prepared,
+            self.settings,
+            self.customers,
+            stages,
+            execution.device,
+            gpus,
+            self.attributes,
+            self.offers,
+        )
         if self.ranks_for_customers:
             ranking.learn_for_customers(
                 [cut for cut in cutoffs if cut >= min(retrievers, default=math.inf)], retrievers
             )
         if self.ranks_contexts:
             ranking.learn_for_contexts()
+        ranking.count_segments()
         details = {
             "optimizer": task.hyperparameters.optimizer,
             "hyperparameters": asdict(task.hyperparameters),
@@ -154,12 +169,11 @@ class ModelJob(Job):
             "history": state.history,
             "decisions": ranking.decisions,
         }
-        evaluated = bundles[EVALUATED]
-        store = replace(evaluated.store, customers=ranking.validation_statistics)
-        bundles[EVALUATED] = replace(evaluated, optimizer_state=optimizer_state_in(state.best))
-        return Trained(bundles, details, replace(evaluated, store=store))
+        validated = ranking.validated
+        bundles[EVALUATED] = replace(bundles[EVALUATED], optimizer_state=optimizer_state_in(state.best))
+        return Trained(bundles, details, validated)
 
-    def _cutoffs(self) -> list[int]:
+    def cutoffs(self) -> list[int]:
         if not (self.ranks_for_customers and (timeline := self.prepared.timeline)):
             return []
         is_large = self.prepared.manifest["purchases"]["events"] > _LARGE_LOG

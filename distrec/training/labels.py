@@ -93,6 +93,7 @@ class Labels:
         own = cases.recoded(self.codes_of(pipeline.bundle))
         if len(cases.batch.context.values):  # a cart with no known item would pass for the customer's own list
             own = own.take(np.flatnonzero(own.batch.context.lengths))
+        own = replace(own, batch=pipeline.bundle.store.described(own.batch, own.described))
         return [Labelled(pipeline, each.batch, each.truths, each.kind) for each in own.blocks(_AT_ONCE)]
 
     @cached_property

@@ -1,7 +1,6 @@
 """Fitting a ranker to its examples' shards, under torch's DistributedDataParallel."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -41,14 +40,11 @@ class RankerTask(TrainTask):
         self.spec, self.weight_decay, self.seed, self.device, self.group = spec, weight_decay, seed, device, group
         files = [(manifest, name) for manifest in shards for name in sorted(manifest.names())]
         own = files[group.rank :: group.size] if len(files) >= group.size else files
-        self._parts = [part for manifest, name in own for part in read_examples(manifest.file(name))]
+        parts = [part for manifest, name in own for part in read_examples(manifest.file(name), spec.features)]
+        self.examples = Ragged.stack(parts) if parts else Ragged.empty(0)
         self.copies = 1 if len(files) >= group.size else group.size  # of each example, over all ranks
-        counts = np.sum([[0, 0], *([len(part), part.values.sum()] for part in self._parts)], 0)
+        counts = len(self.examples), self.examples.values.sum()
         self.queries, self.positives = (int(each) // self.copies for each in np.sum(group.gather([counts]), 0))
-
-    @cached_property
-    def examples(self) -> Ragged:
-        return Ragged.stack(self._parts)
 
     def next_phase(self, state: Checkpoint) -> str | None:
         return _PHASE if state.epochs(_PHASE) < _EPOCHS else None

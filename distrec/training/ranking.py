@@ -15,6 +15,10 @@ from distrec.data.query import LIST_KINDS, ListKind
 from distrec.data.schema import BASKETS, HISTORIES, RANKER
 from distrec.features.basket_statistics import BasketStatistics
 from distrec.features.customer_statistics import CustomerStatistics
+from distrec.features.offers import Offers, first_day_read
+from distrec.features.registry import OFFERS
+from distrec.features.segments import Attributes, Segments
+from distrec.features.store import FeatureStore
 from distrec.models.ranker import Ranker
 from distrec.recommend.bundle import Bundle
 from distrec.recommend.configurations import ANONYMOUS, CART, CUSTOMER, NEW_ITEMS, POPULAR, Configuration
@@ -30,7 +34,7 @@ from distrec.training.feature_store import count_baskets, count_customers
 from distrec.training.labels import Labels
 from distrec.training.new_item_cases import Copies
 from distrec.training.ranker_task import RankerTask
-from distrec.training.recipes import COUNTED, Recipe, customers_buy_baskets, recipes
+from distrec.training.recipes import COUNTED, ON_TRIAL, Recipe, customers_buy_baskets, recipes
 from distrec.training.settings import CustomerSettings, TrainSettings
 from distrec.training.stages import Stages
 
@@ -52,12 +56,20 @@ class Ranking:
     stages: Stages
     device: torch.device  # of the rankers' training
     gpus: Gpus  # for retrieval
+    attributes: Attributes | None = None
+    offers: Offers | None = None
     decisions: dict[str, Any] = field(default_factory=dict)  # by kind of query, for the manifest
-    validation_statistics: CustomerStatistics | None = None  # as of that cut, where a kind of list reads them
+    _validation: FeatureStore | None = None  # as of that cut, where a kind of list reads customers' purchases
+
+    @property
+    def validated(self) -> Bundle:
+        """The evaluated bundle, as of the validation cut."""
+        bundle, then = self.bundles[EVALUATED], self._validation
+        return replace(bundle, store=replace(then, baskets=bundle.store.baskets)) if then else bundle
 
     def learn_for_customers(self, cutoffs: Sequence[int], retrievers: Mapping[int, Callable[[], Bundle]]) -> None:
         """`retrievers` are by the cutoff after which each has seen nothing."""
-        timeline, recipe, labels = self.log.timeline, self._recipes[CUSTOMER], self._labels
+        timeline, whole, labels = self.log.timeline, self._recipes[CUSTOMER], self._labels
         assert timeline
         most = -(-(self.customers.examples or labels.affordable_customers) // max(len(cutoffs), 1))
         pipelines = lru_cache(1)(lambda cut: self._pipeline(retrievers[cut]()))
@@ -66,37 +78,66 @@ class Ranking:
             own = (
                 self._own if cut >= timeline.validation else pipelines(max(each for each in retrievers if each <= cut))
             )
-            store = replace(own.bundle.store, customers=self._count_customers(own.bundle, cut))
-            return labels.next_baskets(own.variant(replace(own.bundle, store=store)), cut, until, most)
+            bundle = self._as_of(own.bundle, cut, self._count_customers(own.bundle, cut))
+            return labels.next_baskets(own.variant(bundle), cut, until, most)
 
-        def shards(cut: int, until: int) -> Manifest:
+        def shards(recipe: Recipe, cut: int, until: int) -> Manifest:
             stage = f"Examples for customers' lists, {cutoffs.index(cut) + 1} of {len(cutoffs)}"
             return self._examples(stage, recipe, partial(cases, cut, until))
 
-        early = [shards(cut, timeline.validation) for cut in cutoffs if timeline.precedes_validation(cut)]
-        ranker = self._fitted(recipe, early, self.customers.weight_decay)
+        early = [shards(whole, cut, timeline.validation) for cut in cutoffs if timeline.precedes_validation(cut)]
+        pipeline = self._own.variant(self._with_customers(EVALUATED, "validation", timeline.validation, {}))
+        recipe, ranker = self._with_what_helps(whole, early, pipeline)
         rankers = {CUSTOMER: ranker} if ranker else {}
-        pipeline = self._own.variant(self._with_customers(EVALUATED, "validation", timeline.validation, rankers))
         methods: dict[str, Configuration | None] = {selection.RANKER: recipe.configuration} if ranker else {}
         is_rival = self.log.unit == HISTORIES or not customers_buy_baskets(self.log)
         methods |= COUNTED | ({selection.MODEL_ALONE: None} if is_rival else {})
         peer = None if customers_buy_baskets(self.log) else selection.MODEL_ALONE
-        chosen = {}
-        for kind, title in _JUDGED.items():
-            held_out = partial(labels.held_out_customers, pipeline, kind)
-            chosen[kind] = methods[self._select(title, kind, methods, {}, held_out, peer)]
+        chosen = {
+            kind: self._select(title, kind, methods, rankers, partial(labels.held_out_customers, pipeline, kind), peer)
+            for kind, title in _JUDGED.items()
+        }
         if not (
             configurations := {str(kind): each for kind in LIST_KINDS if (each := chosen.get(kind, chosen["next"]))}
         ):
             return
-        self.validation_statistics = pipeline.bundle.store.customers
+        self._validation = replace(pipeline.bundle.store, offers=self.offers and pipeline.bundle.store.offers)
         self.bundles[EVALUATED] = self._with_customers(EVALUATED, "test", timeline.test, rankers)
         if FINAL in self.bundles:
-            late = [shards(cut, timeline.end) for cut in cutoffs if ranker and not timeline.precedes_validation(cut)]
-            if late and (again := self._fitted(recipe, early + late, self.customers.weight_decay, "final ranker")):
+            late = [cut for cut in cutoffs if ranker and not timeline.precedes_validation(cut)]
+            every = early + [shards(recipe, cut, timeline.end) for cut in late]
+            if late and (again := self._fitted(recipe, every, self.customers.weight_decay, "final ranker")):
                 rankers = {CUSTOMER: again}
             self.bundles[FINAL] = self._with_customers(FINAL, "last", timeline.end, rankers)
         self._add(configurations, {})
+
+    def _with_what_helps(
+        self, recipe: Recipe, shards: list[Manifest], pipeline: Pipeline
+    ) -> tuple[Recipe, Ranker | None]:
+        """The customer ranker, less each feature on trial without which it does as well on validation data."""
+        ranker = self._fitted(recipe, shards, self.customers.weight_decay)
+        held_out = partial(self._labels.held_out_customers, pipeline, "next")
+        for feature in [each for each in ON_TRIAL if each in recipe.spec.features]:
+            lesser, names = recipe.without(feature), [f"the ranker {each} {feature}" for each in ("with", "without")]
+            other = self._fitted(lesser, shards, self.customers.weight_decay, names[1].removeprefix("the "))
+            if not (ranker and other):
+                continue
+            methods = {
+                name: replace(each.configuration, ranker=name)
+                for name, each in zip(names, (recipe, lesser), strict=True)
+            }
+            rankers = dict(zip(names, (ranker, other), strict=True))
+            chosen = self._select(f"the trial of {feature}", "next", methods, rankers, held_out, names[1], feature)
+            if chosen and chosen.ranker == names[1]:
+                recipe, ranker = lesser, other
+        self.offers = self.offers if ranker and OFFERS in recipe.spec.features else None
+        return recipe, ranker
+
+    def count_segments(self) -> None:
+        """For newcomers' lists, where no ranker has had them counted."""
+        for phase, bundle in self.bundles.items():
+            if self.attributes and (timeline := self.log.timeline) and not bundle.store.segments:
+                self.bundles[phase] = self._as_of(bundle, timeline.end if phase == FINAL else timeline.test, None)
 
     def learn_for_contexts(self) -> None:
         """Anonymous queries, known customers' carts, and new items."""
@@ -108,8 +149,7 @@ class Ranking:
         train, held_out = labels.contexts(pipeline, self.settings.keep_seen)
         kept = [self._learn(ANONYMOUS, train, held_out, {"popularity": POPULAR})]
         if CUSTOMER in bundles[EVALUATED].rankers and self.log.unit == BASKETS:
-            store = replace(bundles[EVALUATED].store, customers=self.validation_statistics)
-            kept.append(self._learn(CART, *labels.carts(self._own.variant(replace(bundles[EVALUATED], store=store)))))
+            kept.append(self._learn(CART, *labels.carts(self._own.variant(self.validated))))
         if bundles[EVALUATED].item_encoder:
             copies = Copies(bundles[EVALUATED].without(ANONYMOUS), train + held_out, self.gpus, self.settings.seed)
             kept.append(self._learn(NEW_ITEMS, copies.of(train), copies.of(held_out)))
@@ -130,10 +170,9 @@ class Ranking:
             return False
         usual = "the anonymous list" if name == CART else selection.MODEL_ALONE
         methods = {selection.RANKER: recipe.configuration, usual: None, **others}
-        chosen = self._select(recipe.title, name, methods, {name: ranker}, lambda: held_out, usual)
-        if configuration := methods[chosen]:
-            self._add({name: configuration}, {name: ranker} if configuration.ranker else {})
-        return chosen == selection.RANKER
+        if chosen := self._select(recipe.title, name, methods, {name: ranker}, lambda: held_out, usual):
+            self._add({name: chosen}, {name: ranker} if chosen.ranker else {})
+        return bool(chosen and chosen.ranker)
 
     def _examples(self, stage: str, recipe: Recipe, own_cases: Callable[[], list[Labelled]]) -> Manifest:
         def write(draft: Draft) -> None:
@@ -166,13 +205,18 @@ class Ranking:
         rankers: Mapping[str, Ranker],
         cases: Callable[[], list[Labelled]],
         peer: str | None,
-    ) -> str:
-        def decide(_: Draft) -> dict[str, Any]:
-            return {"decision": selection.select(title, kind, methods, rankers, cases(), self.stages.group, peer)}
+        trial: str | None = None,
+    ) -> Configuration | None:
+        """The best of the `methods`, with the variety that it can afford. A `trial` of a feature chooses no variety."""
 
-        self.decisions[kind] = decision = self.stages.files(f"Choosing the method for {title}", decide)["decision"]
+        def decide(_: Draft) -> dict[str, Any]:
+            group = self.stages.group
+            return {"decision": selection.select(title, kind, methods, rankers, cases(), group, peer, not trial)}
+
+        decision = self.stages.files(f"Choosing the method for {title}", decide)["decision"]
+        self.decisions[trial or kind] = decision
         self.stages.report(f"  {decision['sentence']}")
-        return decision["chosen"]
+        return (chosen := methods[decision["chosen"]]) and replace(chosen, variety=decision["variety"])
 
     def _too_small(self, name: str) -> None:
         sentence = f"There is no ranker for {self._recipes[name].title}: the log is too small to learn one."
@@ -188,8 +232,15 @@ class Ranking:
     def _with_customers(self, phase: str, cut_name: str, cut: int, rankers: Mapping[str, Ranker]) -> Bundle:
         bundle, stage = self.bundles[phase], f"Counting customers' purchases up to the {cut_name} cut"
         weights = self.stages.tensors(stage, lambda: self._count_customers(bundle, cut).weights())
-        store = replace(bundle.store, customers=CustomerStatistics.from_weights(weights))
-        return replace(bundle, store=store, rankers=rankers)
+        return replace(self._as_of(bundle, cut, CustomerStatistics.from_weights(weights)), rankers=rankers)
+
+    def _as_of(self, bundle: Bundle, cut: int, statistics: CustomerStatistics | None) -> Bundle:
+        segments, offers = None, self.offers
+        if self.attributes and (customers := self.log.customers()):
+            codes, items = self._labels.codes_of(bundle), len(bundle.vocabulary)
+            segments = Segments.count(self.attributes, customers, cut, codes, items, self.stages.group)
+        offers = offers.since(first_day_read(cut, statistics.period)) if offers and statistics else None
+        return replace(bundle, store=replace(bundle.store, customers=statistics, segments=segments, offers=offers))
 
     def _count_customers(self, bundle: Bundle, cut: int) -> CustomerStatistics:
         """An earlier retriever's bundle has no content of its own."""
@@ -222,4 +273,4 @@ class Ranking:
     @cached_property
     def _recipes(self) -> dict[str, Recipe]:
         content = self.bundles[EVALUATED].store.content
-        return recipes(self.log, self.settings, bool(content), bool(content and content.categories.size))
+        return recipes(self.log, self.settings, content, bool(self.offers), bool(self.attributes))

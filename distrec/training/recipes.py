@@ -1,16 +1,20 @@
 """The sources and features that each ranker is trained with, as far as the log has what they read."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from distrec.data.prepared import Prepared
 from distrec.data.schema import BASKETS, HISTORIES
-from distrec.features.registry import COUNTING, MODEL
+from distrec.features.content.content import Content
+from distrec.features.registry import ATTRIBUTES, COUNTING, MODEL, OFFERS
 from distrec.models.ranker import RankerSpec
 from distrec.recommend.configurations import ANONYMOUS, CART, CUSTOMER, FROM_MODEL, NEW_ITEMS, Configuration
 from distrec.training.settings import TrainSettings
 
 _FLOOR = 0.05  # so that an item which the retriever is sure of keeps a place in the top 20
 _FROM_COUNTS = {"own items": 150, "bestsellers": 60}
+# Features that the customer ranker keeps only where validation data gains by them, each with its sources.
+ON_TRIAL = {OFFERS: {"own offers": 20, "offers": 40}, ATTRIBUTES: {"segments": 20}}
 # What stands in a ranker's place for customers' lists, where it does better on validation data.
 COUNTED = {
     "counting": Configuration(_FROM_COUNTS | {"similar customers": 100}, COUNTING, None, True, fewest=FROM_MODEL),
@@ -24,8 +28,16 @@ class Recipe(NamedTuple):
     configuration: Configuration
     spec: RankerSpec
 
+    def without(self, feature: str) -> "Recipe":
+        """One of those ON_TRIAL, and its sources."""
+        sources = {name: each for name, each in self.configuration.sources.items() if name not in ON_TRIAL[feature]}
+        spec = replace(self.spec, features=[each for each in self.spec.features if each != feature])
+        return Recipe(self.title, replace(self.configuration, sources=sources), spec)
 
-def recipes(log: Prepared, settings: TrainSettings, has_content: bool, has_categories: bool) -> dict[str, Recipe]:
+
+def recipes(
+    log: Prepared, settings: TrainSettings, content: Content | None, has_offers: bool, has_attributes: bool
+) -> dict[str, Recipe]:
     """By the ranker's name."""
     in_order = log.unit == HISTORIES
     # A history can stem from any time, and its own items say which.
@@ -36,9 +48,11 @@ def recipes(log: Prepared, settings: TrainSettings, has_content: bool, has_categ
         "selling then": bool(log.clock),
         "earlier events": bool(log.event_types),
         "event types": bool(log.event_types),
-        "content": has_content,
-        "similar items": has_content,
-        "categories": has_categories,
+        "content": bool(content),
+        "similar items": bool(content),
+        "categories": bool(content and content.categories.size),
+        **dict.fromkeys([OFFERS, *ON_TRIAL[OFFERS]], has_offers),
+        **dict.fromkeys([ATTRIBUTES, *ON_TRIAL[ATTRIBUTES]], has_attributes),
     }
 
     def recipe(title: str, name: str, sources: dict[str, int], features: list[str]) -> Recipe:
@@ -58,12 +72,15 @@ def recipes(log: Prepared, settings: TrainSettings, has_content: bool, has_categ
     of_context += ["shared pairs", "sequence", "selling then", "earlier events"]
     of_history = [COUNTING, "frequency", "timing", "amounts", "event types", "customer", "categories"]
     of_history += ["bestsellers", "sales rank", "lifecycle", "repurchase", "price"]
-    of_history += ["similar customers", "customer ease", "retriever"]
+    of_history += ["similar customers", "customer ease", "retriever", *ON_TRIAL]
     return {
         CUSTOMER: recipe(
             "customers' lists",
             CUSTOMER,
-            _FROM_COUNTS | {"all-time bestsellers": 10, "retriever": 60, "similar customers": 40},
+            _FROM_COUNTS
+            | {"all-time bestsellers": 10, "retriever": 60, "similar customers": 40}
+            | ON_TRIAL[OFFERS]
+            | ON_TRIAL[ATTRIBUTES],
             of_history,
         ),
         ANONYMOUS: recipe("anonymous queries", ANONYMOUS, by_context, of_context),

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from distrec.data.ragged import Mask
 from distrec.evaluation.metrics import Floats, Hits
 from distrec.models.ranker import Ranker
-from distrec.recommend.configurations import Configuration
+from distrec.recommend.configurations import FROM_MODEL, Configuration
+from distrec.recommend.penalties import Preferences
+from distrec.retrieval.candidates import Candidates
 from distrec.runtime.process_group import ProcessGroup
 from distrec.training.examples import Labelled
 from distrec.training.validation import K
+from distrec.training.variety_choice import affordable_variety
 
 RANKER, MODEL_ALONE = "the ranker", "the model alone"
 _STANDARD_ERRORS = 2.5  # one-sided 95% over several rivals and kinds of list
@@ -28,30 +32,39 @@ def select(
     cases: Sequence[Labelled],
     group: ProcessGroup,
     peer: str | None = None,
+    varies: bool = True,
 ) -> dict[str, Any]:
     """A record for the manifest. None stands for the kind's default configuration."""
 
-    def measure(block: Labelled) -> Floats:
-        bundle, found = replace(block.pipeline.bundle, rankers={**block.pipeline.bundle.rankers, **rankers}), []
-        for configuration in methods.values():
+    def lists_of(block: Labelled) -> dict[str, tuple[Candidates, Mask]]:
+        bundle, found = replace(block.pipeline.bundle, rankers={**block.pipeline.bundle.rankers, **rankers}), {}
+        for name, configuration in methods.items():
             chosen = {**bundle.without(kind).configurations, **({kind: configuration} if configuration else {})}
-            lists, _ = block.pipeline.variant(replace(bundle, configurations=chosen)).top_k(block.batch, K, block.kind)
-            found.append(Hits(lists.items, block.truths).ndcg(K))
-        return np.stack(found)
+            pipeline = block.pipeline.variant(
+                replace(bundle, configurations=chosen), preferences=Preferences(variety=0)
+            )
+            found[name] = pipeline.top_k(block.batch, FROM_MODEL, block.kind)
+        return found
 
     names = list(methods)
     if len(names) == 1 or sum(len(each.batch) for each in cases) < _FEWEST_CASES:
-        return {
-            "chosen": names[0],
-            "sentence": f"For {title}, {names[0]} makes the lists: too few cases could compare.",
-        }
-    ndcg = dict(zip(names, np.hstack(group.map(measure, cases)).round(9), strict=True))
+        sentence = f"For {title}, {names[0]} makes the lists: too few cases could compare."
+        return {"chosen": names[0], "variety": 0.0, "sentence": sentence}
+    listed = list(zip(cases, group.map(lists_of, cases), strict=True))
+    ndcg = {
+        name: np.hstack([Hits(lists[name][0].items, block.truths).ndcg(K) for block, lists in listed]).round(9)
+        for name in names
+    }
     means, best = {name: round(float(each.mean()), 9) for name, each in ndcg.items()}, best_of(ndcg, peer)
     others = ", ".join(f"{value:.4f} by {name}" for name, value in means.items() if name != best)
     sentence = (
         f"For {title}, lists come from {best}: on validation data, ndcg@{K} is {means[best]:.4f}, against {others}."
     )
-    return {"chosen": best, f"ndcg@{K}": means, "sentence": sentence}
+    variety, may_vary = 0.0, varies and (chosen := methods[best]) and chosen.sources
+    if may_vary:
+        variety, change = affordable_variety([(block, *lists[best]) for block, lists in listed], group)
+        sentence += f" A variety of {variety:g} changes recall@{K} by {change:+.1%}." * bool(variety)
+    return {"chosen": best, "variety": variety, f"ndcg@{K}": means, "sentence": sentence}
 
 
 def best_of(figures: Mapping[str, Floats], peer: str | None) -> str:

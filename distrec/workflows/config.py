@@ -213,7 +213,7 @@ def as_sections(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def _dated(value: Any, day: str) -> Any:
     if isinstance(value, list):
         return [_dated(each, day) for each in value]
-    return value.replace(_DATE, day) if isinstance(value, str) else value
+    return str(value).replace(_DATE, day) if isinstance(value, str | date) else value
 
 
 def _with_one_space(given: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,20 @@ from distrec.workflows.variants import variants_of
 _GENERATOR = "distrec evaluate"  # stands at the top of both files
 _KIND, _NOTABLE_SHARE = "metrics", 0.05
 # These change no figure, or count by what they lead to.
-_OF_LISTS_ALONE = "k", "queries", "per", "allow", "deny", "users", "keep_seen", "list", "index", "recall"
+_OF_LISTS_ALONE = (
+    "k",
+    "queries",
+    "per",
+    "allow",
+    "deny",
+    "users",
+    "offers",
+    "on",
+    "keep_seen",
+    "list",
+    "index",
+    "recall",
+)
 _UNDECIDING = ["evaluate.items", *(f"score.{name}" for name in _OF_LISTS_ALONE)]
 
 

@@ -48,15 +48,18 @@ LIST_FLAG = _flag(
 )
 ITEMS_FLAG = _flag("--items", "catalog.file", "the catalog: item ids, names and any other columns", metavar="FILE")
 NAMES_FLAG = _flag("--items", "evaluate.items", "a table of item ids and names, for the report", metavar="FILE")
+USERS_FLAG = _flag("--users", "score.users", "a table of customers' attributes, such as age or store", metavar="FILE")
+OFFERS_FLAG = _flag("--offers", "score.offers", "a table of item, start, end, and price or store", metavar="FILE")
 RULE_FLAGS = [
     _flag("--allow", "score.allow", "list only these items, for all lists or by a key column", metavar="FILE"),
     _flag("--deny", "score.deny", "never list these items, for all lists or by a key column", metavar="FILE"),
-    _flag("--users", "score.users", "a table of users, with such a key column as store", metavar="FILE"),
+    USERS_FLAG,
     _flag("--where", "score.where", 'a condition on the catalog\'s columns, such as "price < 100"', metavar="SQL"),
     _flag("--max-per", "score.max_per", "the most items that share a value", metavar="COLUMN=N", action="append"),
     _flag("--new-in", "score.new_in", "no value that the cart or customer has", metavar="COLUMN", action="append"),
     _flag("--buyers-only", "score.buyers_only", "list such items only to their buyers", metavar="SQL", action="append"),
     _flag("--value", "score.value", 'rank by the chance times a number, such as "price - cost"', metavar="SQL"),
+    _flag("--variety", "score.variety", "from 0, the ranker's own order, to 1 (default: as validated)", metavar="X"),
     _flag("--reserve", "score.reserve", "N places for the best such items", metavar="N:SQL", action="append"),
     _flag("--boost", "score.boost", "favour items with high values, by score.boost_strength", metavar="COLUMN"),
     _flag("--new-slots", "score.new_slots", "reserve places for items with no events", metavar="N"),
@@ -64,6 +67,8 @@ RULE_FLAGS = [
 LIST_FLAGS = [
     _flag("-k", "score.k", "items in a list (default: 20)", metavar="K"),
     *RULE_FLAGS,
+    OFFERS_FLAG,
+    _flag("--on", "score.on", "the day that the lists are for (default: the one after the log ends)", metavar="DATE"),
     KEEP_SEEN_FLAG,
     LIST_FLAG,
     _flag("--experiment", "score.experiment", "arms and their shares of the customers", metavar="FILE.toml"),

@@ -11,7 +11,7 @@ from distrec.data.prepared import Prepared
 from distrec.data.query import ITEM_LIST_KINDS
 from distrec.data.query_files import queries_in, single_items, write_queries
 from distrec.data.reading.id_tables import KEY
-from distrec.data.schema import USER
+from distrec.data.schema import ITEMS, QUERY, USER
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.recommend.bundle import Bundle, bundle_manifest
 from distrec.recommend.eligible import Eligible
@@ -20,6 +20,7 @@ from distrec.recommend.new_items import with_vectors
 from distrec.recommend.penalties import check_novelty
 from distrec.recommend.rules.lasting import lasting, published_rules, write_rules
 from distrec.recommend.rules.rules import Rules
+from distrec.recommend.side_inputs import SideInputs
 from distrec.retrieval.tuning import Tuning
 from distrec.runtime.artifacts import Artifact, Draft, Recipe, remove_if_ours
 from distrec.runtime.errors import InputError
@@ -38,7 +39,8 @@ from distrec.workflows.shipped import shipped_list
 
 KIND = "lists"
 _COUNTS = ("queries", "rows", "popular", "unknown_items", "unknown_users", "unknown_filter_ids", "new_items")
-_IN_INPUTS = [f"score.{name}" for name in ("queries", "per", "allow", "deny", "users", "experiment")]
+_FILES = "queries", "allow", "deny", "users", "offers", "experiment"
+_IN_INPUTS = [f"score.{name}" for name in _FILES] + ["score.per"]
 _MOST_SCORES_HERE, _LEAST_SCORES_A_LIST = 2 * 10**9, 20_000  # about a minute of one core. Features cost the latter.
 _REMOVED = "removed by "
 _WAYS = ("proved", "approximate", "scanned")  # in which the model's lists were found
@@ -63,6 +65,11 @@ def score(run: Run, out: Location, has_catalog: bool = False, earlier_rules: Rul
     newer = digest_of(run, log_settings) if run.config.catalog.file and not has_catalog else None
     if newer:
         loaded = with_newer_catalog(run, loaded, log_settings)
+    side, trained = (
+        SideInputs.open(settings.users, settings.offers, settings.on, log_settings, run.scratch),
+        loaded.store,
+    )
+    loaded = side.applied_to(loaded, bundle, run.console.say)
     vocabulary = loaded.vocabulary
     rules, per = inputs.rules.for_items_of(loaded), _per(settings, inputs, bundle["has_users"])
     if per == "user":
@@ -76,19 +83,20 @@ def score(run: Run, out: Location, has_catalog: bool = False, earlier_rules: Rul
         settings = replace(settings, keep_seen=settings.kind == "next", list=None)
     experiment = ScoredExperiment.open(run, loaded, inputs.rules, log_settings)
     made_from = {"model": bundle.fingerprint, "files": inputs.fingerprint(), "catalog": newer, "per": per}
-    made_from["experiment"] = experiment.fingerprint() if experiment else None
+    made_from |= {**side.digests, "experiment": experiment.fingerprint() if experiment else None}
     recipe = Recipe(KIND, made_from | {"published_rules": published.bars or None}, {"score": settings}, _IN_INPUTS)
     (artifact,) = recipe.artifacts(out, overwrite=run.overwrite)
     if artifact.finished(run.overwrite):
         _keep_rules(run, kept, artifact)
         run.console.say(f"Already scored: {out}", style="bold")
         return
-    is_mapped = bundle.folder.is_local and not newer and len(vocabulary) == bundle["items"]
+    is_mapped = bundle.folder.is_local and not newer and len(vocabulary) == bundle["items"] and loaded.store is trained
     knows_users = per == "query" and inputs.queries is not None and USER in inputs.queries.schema
     if knows_users and loaded.customers is None:
         run.console.say("The queries' users are not read, since this run has no customers' histories.")
     with artifact.writing(resumable=True) as draft:
         files = run.prepared_for(bundle).user_queries() if per == "user" else _staged(inputs, vocabulary, run, draft)
+        files += write_queries(_newcomers(loaded), draft, "newcomers-") if per == "user" and settings.users else []
         parts = parts_of(files, eligible.list_length(settings.k))
         job = ScoringJob(bundle if is_mapped else loaded, rules, settings, per, parts, draft)
         jobs = list(experiment.jobs(job, files)) if experiment and parts else [(job, loaded)]
@@ -103,8 +111,7 @@ def score(run: Run, out: Location, has_catalog: bool = False, earlier_rules: Rul
         draft.details.update(
             list=shipped_list(settings, per, knows_users),
             model=bundle.fingerprint,
-            settings=asdict(replace(settings, queries=None, allow=None, deny=None, users=None, experiment=None))
-            | {"per": per},
+            settings=asdict(settings) | dict.fromkeys(_FILES) | {"per": per},
             experiment=experiment and asdict(experiment.split),
             lasting_rules=kept.bars,
             eligible_items=len(eligible.codes),
@@ -194,6 +201,18 @@ def _per(settings: ScoreSettings, inputs: ScoreInputs, has_users: bool) -> str:
             "users: by --user-col in the log, and by a user column in any --queries."
         )
     return per
+
+
+def _newcomers(bundle: Bundle) -> list[pl.DataFrame]:
+    """A query for each user who has attributes and no history."""
+    if not (bundle.customers and bundle.store.segments):
+        return []
+    users = bundle.store.segments.attributes.rows[USER]
+    users = users.filter(~bundle.customers.knows(users))
+    ids = users.cast(bundle.customers.shard(0).users.dtype, strict=False)
+    if len(strays := users.filter(ids.is_null())):
+        raise InputError(f"--users has the id {strays[0]!r}, but the log's are numbers. Write it as the log would.")
+    return [ids.to_frame(QUERY).with_columns(pl.lit([], pl.List(pl.String)).alias(ITEMS))] * bool(len(ids))
 
 
 def _staged(inputs: ScoreInputs, vocabulary: Vocabulary, run: Run, draft: Draft) -> list[Location]:

@@ -10,6 +10,7 @@ from distrec.models.learned import LearnedModel
 from distrec.models.registry import BASELINES
 from distrec.models.user_model import UserModel
 from distrec.recommend.bundle import KIND, Bundle, bundle_manifest
+from distrec.recommend.side_inputs import SideInputs, require_shared_stores
 from distrec.runtime.artifacts import Artifact, Manifest, Recipe, fingerprint, note_job, remove_if_ours
 from distrec.runtime.errors import InputError
 from distrec.runtime.run_layout import BESIDE_CHECKPOINTS, CHECKPOINTS, EVALUATED, FINAL, JOB_RECIPE, LISTS
@@ -37,6 +38,10 @@ class Plan:
             raise InputError(f"train.customers needs customers' purchases, but {prepared.why_no_purchases}")
         self._source = source = VectorSource(run, prepared, settings.dim) if kind.needs_vectors else None
         self._items = items = CatalogSource(run, prepared) if config.catalog.file else None
+        log, score = config.log_like(prepared.manifest["settings"]["log"]), config.score
+        self._side = SideInputs.open(score.users, score.offers, score.on, log, run.scratch)
+        if score.offers and name in BASELINES:
+            raise InputError(f"{name} reads no offers. Leave out --offers, or train the default model.")
         code = kind.source() if issubclass(kind, UserModel) else None
         inputs = {
             "prepared": prepared.manifest.fingerprint,
@@ -45,6 +50,7 @@ class Plan:
             "model": name,
             "code": code and fingerprint(code),
             "warm_start": None,
+            **(self._side.digests if name not in BASELINES else {}),
         }
         sections = {"model": settings, "train": config.train, "customers": config.customers}
         self.recipe, self._warm = _start(
@@ -62,11 +68,21 @@ class Plan:
         """For a learned model. It makes the catalog and the vectors."""
         (name, kind, settings), run, warm, catalog = self.model, self._run, self._warm, self.catalog()
         assert issubclass(kind, LearnedModel)
-        vectors, learned = (self._source.make(launch), self._source.learned) if self._source else (None, False)
-        basics = name, self.fingerprint, self._prepared, settings, run.config.train, kind, run.config.customers
+        log, side = self._prepared, self._side
+        basics = name, self.fingerprint, log, settings, run.config.train, kind, run.config.customers, artifacts
         job = ModelJob(
-            *basics, artifacts, vectors, self._source.cbow if self._source and learned else None, warm, catalog
-        ).fitted()
+            *basics, None, warm=warm, catalog=catalog, attributes=side.read_attributes(log.customers(), run.console.say)
+        )
+        if side.offers:
+            first_cut = min(job.cutoffs(), default=log.timeline.validation if log.timeline else 0)
+            job = replace(job, offers=side.read_offers(log.timeline, first_cut, log.full_vocabulary()))
+            require_shared_stores(job.attributes, job.offers)
+            if not job.ranks_for_customers:
+                raise InputError(
+                    "Only the customer ranker reads offers. Add --set train.customers=true, or leave them out."
+                )
+        vectors, learned = (self._source.make(launch), self._source.learned) if self._source else (None, False)
+        job = replace(job, vectors=vectors, cbow=self._source.cbow if self._source and learned else None).fitted()
         if warm:
             given = read_vectors(vectors, EVALUATED) if vectors and not learned else None
             warm.check(job.model_settings, self._prepared, given)

@@ -173,7 +173,7 @@ def test_novelty_takes_the_log_of_an_items_count_from_its_score(model):
         np.testing.assert_allclose(both["score"] - both["score_right"], 0.3 * np.log1p(both["count"]), atol=1e-4)
 
 
-@pytest.mark.parametrize("novelty", [-1, 11, float("nan"), "0.3", None, True])
+@pytest.mark.parametrize("novelty", [-1, 11, float("nan"), "0.3", True])
 def test_a_bad_novelty_is_refused(model, novelty):
     with pytest.raises(distrec.InputError, match="novelty must be a number from 0 to 10"):
         model.recommend(QUERIES, novelty=novelty)
@@ -221,7 +221,9 @@ def test_a_baseline_refuses_a_second_stage():
 
 def assert_keeps_the_models_probability(model, query, listed, few):
     """`few` are so few that all are candidates."""
-    first, both = (each.recommend([query], len(few), allow=few, keep_seen=True) for each in (alone(model), model))
+    first, both = (
+        each.recommend([query], len(few), allow=few, keep_seen=True, variety=0) for each in (alone(model), model)
+    )
     first = first.with_columns(pl.col("score") - pl.col("score").cast(pl.Float64).exp().sum().log())
     assert both["score"].exp().sum() == pytest.approx(1, abs=1e-4)
     assert both["score"].to_list() != pytest.approx(first["score"].to_list(), abs=1e-3)

@@ -1,4 +1,4 @@
-"""A shop's table of items: its rows, and what kind of value each column holds."""
+"""A shop's table of items or of customers: its rows, and what kind of value each column holds."""
 
 import re
 from dataclasses import dataclass
@@ -15,11 +15,12 @@ from distrec.data.reading.id_values import clean_ids
 from distrec.data.reading.item_lists import ItemLists
 from distrec.data.reading.log import Source
 from distrec.data.reading.times import are_dates, choose_reader
-from distrec.data.schema import ITEM
+from distrec.data.schema import ITEM, USER
 from distrec.runtime.errors import InputError
 
 Kind = Literal["category", "tags", "number", "text", "vector", "id", "constant"]
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"  # scripts whose words have no spaces between them
+_TITLES = {ITEM: "catalog", USER: "user table"}
 _SAMPLE, _FEW = 20_000, 16
 _NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|code|no|nr|number|key|sku|ean|upc|gtin|isbn|asin))$|[a-z](Id|ID)$")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -41,71 +42,72 @@ class _BareVectors(ItemLists):
         return text.str.extract_all(r"[^\s,;|']+")
 
 
-def open_items(given: Any, log: LogSettings, scratch: Path) -> Source:
+def open_items(given: Any, log: LogSettings, scratch: Path, key: str = ITEM) -> Source:
     """A path or a frame."""
-    return Source.open(given, log.expected_names([ITEM]), Layout(every_key=True), log.encoding, scratch)
+    return Source.open(given, log.expected_names([key]), Layout(every_key=True), log.encoding, scratch)
 
 
-def read_items(source: Source, log: LogSettings, known: dict[str, Kind] | None = None) -> ItemTable:
-    """A column's kind is worked out, unless it is `known` from a setting or an earlier table."""
-    chunks = [chunk for table in source.tables if table.headers for chunk in _chunks(table, log)]
-    where, notes = source.tables[0].name, list(source.notes)
+def read_items(source: Source, log: LogSettings, known: dict[str, Kind] | None = None, key: str = ITEM) -> ItemTable:
+    """A column's kind is worked out, unless it is `known` from a setting or an earlier table. `key` may be USER."""
+    chunks = [chunk for table in source.tables if table.headers for chunk in _chunks(table, log, key)]
+    where, notes, title = source.tables[0].name, list(source.notes), _TITLES[key]
     if not chunks:
-        raise InputError(f"{where} has no rows. Give a table with a row for each item, or leave out --items.")
+        raise InputError(f"{where} has no rows. Give a table with a row for each {key}, or leave out --{key}s.")
     try:
         rows = pl.concat(chunks, how="diagonal_relaxed")
     except pl.exceptions.PolarsError as error:
         raise InputError(f"The files beside {where} give one column different types: {error}") from None
-    if blank := rows[ITEM].null_count():
-        notes.append(f"{blank:,} rows of the catalog have no item id, and are left out.")
-    if re.fullmatch(r"(?i)(grand )?totals?:?|sum", rows[ITEM][-1] or "") and len(rows) > 1:
-        notes.append(f"The catalog's last row, {rows[ITEM][-1]!r}, is taken for a spreadsheet's total, and left out.")
+    if blank := rows[key].null_count():
+        notes.append(f"{blank:,} rows of the {title} have no {key} id, and are left out.")
+    if re.fullmatch(r"(?i)(grand )?totals?:?|sum", rows[key][-1] or "") and len(rows) > 1:
+        notes.append(f"The {title}'s last row, {rows[key][-1]!r}, is taken for a spreadsheet's total, and left out.")
         rows = rows.head(-1)
-    rows = _one_row_an_item(rows.drop_nulls(ITEM), notes)
-    columns, kinds, by_name = [rows[ITEM]], {}, {fold(name): kind for name, kind in (known or {}).items()}
-    for values in rows.drop(ITEM).iter_columns():
+    rows = _one_row_each(rows.drop_nulls(key), key, notes)
+    columns, kinds, by_name = [rows[key]], {}, {fold(name): kind for name, kind in (known or {}).items()}
+    for values in rows.drop(key).iter_columns():
         column = Column(source.tables[0], values.name)
         typed, kinds[values.name] = _typed(values, column, by_name.get(fold(values.name)), notes)
         columns.append(typed.alias(values.name))
         if kinds[values.name] == "number" and (lost := typed.null_count() - _filled(values).null_count()):
-            notes.append(f"{lost:,} values of the catalog's {values.name!r} are not numbers, and count as missing.")
+            notes.append(f"{lost:,} values of the {title}'s {values.name!r} are not numbers, and count as missing.")
     return ItemTable(pl.DataFrame(columns), kinds, notes)
 
 
-def _chunks(table: Table, log: LogSettings) -> list[pl.DataFrame]:
+def _chunks(table: Table, log: LogSettings, key: str) -> list[pl.DataFrame]:
     # Here a column named item may well hold names, so the log's own name for ids comes first.
-    id_header = (log.item_col and find_column(table, log.item_col)) or column_like_logs(table, ITEM, log)
+    in_log = log.column_for(key)
+    id_header = (in_log and find_column(table, in_log)) or column_like_logs(table, key, log)
     if not (id_header := id_header or find_column(table, "id")):
-        name = log.item_col or ITEM
-        raise missing_column(table, name, f"Give it a header in which the column of item ids is named {name}.")
+        name = in_log or key
+        raise missing_column(table, name, f"Give it a header in which the column of {key} ids is named {name}.")
     named = [header for header in table.headers if header != id_header and header.strip()]
     others = [header for header in named if not any(each.startswith(f"{header}.") for each in named)]
     for header in others:
         find_column(table, header)  # which refuses a repeated header
         table.allow_mixed_types(header) if not table.dtype_of(header).is_nested() else None
     names = {header: header.strip() for header in others}
-    spare = next(name for name in ("item_name", "item_name_2", "item_name_3") if name not in names.values())
-    names = {header: spare if name == ITEM else name for header, name in names.items()}
+    spare = next(name for name in (f"{key}_name{end}" for end in ("", "_2", "_3")) if name not in names.values())
+    names = {header: spare if name == key else name for header, name in names.items()}
     return [
         chunk.select(others)
         .rename(names)
-        .with_columns(clean_ids(chunk[id_header], Column(table, id_header)).cast(pl.String).alias(ITEM))
+        .with_columns(clean_ids(chunk[id_header], Column(table, id_header)).cast(pl.String).alias(key))
         if others
-        else clean_ids(chunk[id_header], Column(table, id_header)).cast(pl.String).to_frame(ITEM)
+        else clean_ids(chunk[id_header], Column(table, id_header)).cast(pl.String).to_frame(key)
         for chunk in table.chunks([id_header, *others])
     ]
 
 
-def _one_row_an_item(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+def _one_row_each(rows: pl.DataFrame, key: str, notes: list[str]) -> pl.DataFrame:
     """A log can be its own catalog. Its columns of events, which differ in most of an item's rows, are left out."""
-    repeated = rows.filter(pl.col(ITEM).is_duplicated())
+    repeated, title = rows.filter(pl.col(key).is_duplicated()), _TITLES[key]
     if repeated.is_empty():
         return rows
-    items, firsts = repeated[ITEM].n_unique(), rows.unique(ITEM, keep="first", maintain_order=True)
-    notes.append(f"{items:,} items have several rows in the catalog, such as {repeated[ITEM][0]!r}. The first is read.")
-    differing = repeated.group_by(ITEM).agg(pl.exclude(ITEM).n_unique() > 1).drop(ITEM)
+    count, firsts = repeated[key].n_unique(), rows.unique(key, keep="first", maintain_order=True)
+    notes.append(f"{count:,} {key}s have several rows in the {title}, such as {repeated[key][0]!r}. The first is read.")
+    differing = repeated.group_by(key).agg(pl.exclude(key).n_unique() > 1).drop(key)
     if of_events := [each.name for each in differing if each.sum() > len(firsts) / 2]:
-        notes.append(f"The catalog's {', '.join(of_events)} differ within most items' rows, and are left out.")
+        notes.append(f"The {title}'s {', '.join(of_events)} differ within most {key}s' rows, and are left out.")
     return firsts.drop(of_events)
 
 
@@ -125,9 +127,7 @@ def _typed(values: pl.Series, column: Column, known: Kind | None, notes: list[st
         try:
             return _typed(choose_reader(iter([(column, values)]), None).read(values, column), column, known, notes)
         except InputError:
-            notes.append(
-                f"The catalog's {values.name!r} seems to hold dates, but not plainly. Write them as 2025-03-31."
-            )
+            notes.append(f"The column {values.name!r} seems to hold dates, but not plainly. Write them as 2025-03-31.")
     if values.dtype == pl.String and known in (None, "tags", "vector") and (lists := _lists_in(sample, known)):
         return _typed(lists.split(values, column), column, known, notes)
     if isinstance(values.dtype, pl.List | pl.Array):

@@ -63,6 +63,7 @@ class RuledPipeline:
 
     def bound(self, requests: QueryBatch, lists: pl.DataFrame) -> QueryBatch:
         """`lists` has what is known of each: its query, its user, and any columns such as its store."""
+        requests = self.bundle.store.described(requests, lists)
         return replace(requests, bindings=tuple(rule.bindings(lists) for rule in self.rules.keyed))
 
     def top_k(
@@ -163,8 +164,8 @@ class RuledPipeline:
             if own_search and len(rows := np.flatnonzero((best.items[:, -1] == MISSING) & may_lack)):
                 asked = requests.take(rows).barring(Ragged.without(MISSING, taken.items[rows]))
                 found, is_ranked = own_search._sifted(asked, places, kind, recent, taken.items[rows], Counter())
-                for whole, part in zip(best, (found.items, found.scores, is_ranked), strict=True):
-                    whole[rows, : part.shape[1]] = part
+                at = np.s_[rows, : is_ranked.shape[1]]
+                best.items[at], best.scores[at], best.is_ranked[at] = found.items, found.scores, is_ranked
             taken = taken.followed_by(best)
         return taken
 

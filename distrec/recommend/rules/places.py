@@ -1,8 +1,8 @@
 """Which of a drawn list's items get a place under the caps, and where the reserved ones stand."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -32,7 +32,8 @@ class Entries(NamedTuple):
         return self.only((self.items[..., None] != items[:, None]).all(2))
 
     def followed_by(self, other: Self) -> Self:
-        return type(self)(*(np.hstack(each) for each in zip(self, other, strict=True)))
+        pairs: Iterable[tuple[Any, Any]] = zip(self, other, strict=True)
+        return type(self)(*(np.hstack(each) for each in pairs))
 
 
 def spread(reserved: Entries, others: Entries, reservations: Sequence[Reservation], k: int) -> Entries:

@@ -64,7 +64,7 @@ class Rules(RuleSettings):
         return cls(**given)
 
     def __bool__(self) -> bool:
-        return bool(self.tables or self.reads_catalog or self.new_slots)
+        return bool(self.tables or self.reads_catalog or self.new_slots) or self.variety is not None
 
     @property
     def reads_catalog(self) -> bool:
@@ -113,8 +113,8 @@ class Rules(RuleSettings):
             self._require_some(mask)
 
     def check_model(self, name: str) -> None:
-        if (self.boost or self.value) and name in BASELINES:
-            raise InputError(f"{name} gives no chances, so it cannot boost or rank by value. Train the default model.")
+        if (self.boost or self.value or self.variety) and name in BASELINES:
+            raise InputError(f"{name} gives no chances, which boost, value and variety need. Train the default model.")
 
     def for_items_of(self, bundle: Bundle) -> ItemRules:
         rules, mask = self._on(self._of_tables(bundle), bundle)
@@ -143,6 +143,7 @@ class Rules(RuleSettings):
         items, catalog = len(bundle.vocabulary), bundle.whole_table if self.reads_catalog else None
         rules, mask = self._added_to(rules, catalog, items)
         self.check_model(bundle.name)
+        rules = replace(rules, preferences=replace(rules.preferences, variety=self.variety))
         if not self.new_slots:
             return rules, mask
         if not bundle.item_encoder:

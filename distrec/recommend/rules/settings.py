@@ -34,6 +34,9 @@ class RuleSettings:
     value_weight: float = setting(
         1.0, "The power of that number: 0 ranks by the chance alone.", ge=0, le=MAX_VALUE_WEIGHT
     )
+    variety: float | None = setting(
+        None, "From 0, which is the ranker's own order, to 1. Unset: as validation data chose.", ge=0, le=1
+    )
 
     def __post_init__(self) -> None:
         """Python's arguments have passed no other check."""
@@ -44,6 +47,7 @@ class RuleSettings:
             raise InputError(f"new_slots must be a whole number, not {self.new_slots!r}.")
         check_number("boost_strength", self.boost_strength, -MAX_STRENGTH, MAX_STRENGTH)
         check_number("value_weight", self.value_weight, 0, MAX_VALUE_WEIGHT)
+        check_number("variety", 0 if self.variety is None else self.variety, 0, 1)
         _ = self.caps, self.each("new_in"), self.each("buyers_only"), self.reservations
 
     @property

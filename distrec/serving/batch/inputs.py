@@ -49,11 +49,6 @@ class ScoreInputs:
                     f"No {table.key} of {table.source}, such as {table.rows[KEY].drop_nulls()[0]!r}, is one that "
                     f"--users or --queries has, such as {table.owners[0][KEY][0]!r}. Write them alike."
                 )
-        is_bound = any(USER in owners for each in (allow, deny) if each for owners in each.owners)
-        if settings.users and not is_bound and not (deny and deny.rows.is_empty()):
-            raise InputError(
-                f"{settings.users} binds no list. It needs a user column, and one that --allow or --deny has too."
-            )
         supplied = SuppliedVectors.find(vectors, log.item_col, scratch) if vectors else None
         return cls(queries, Rules(allow, deny, **settings.written), supplied, notes)
 

@@ -23,9 +23,13 @@ class ScoreSettings(RuleSettings):
         "A customer's `new` items, `next` basket, or items to buy `again`. Per item: `together` or `similar`.",
     )
     users: str | None = setting(
-        None, "A table of users, with a column such as `store` that binds their lists.", min_length=1
+        None,
+        "A table of customers' attributes, which `train` reads too. One such as `store` may bind rules.",
+        min_length=1,
     )
     experiment: str | None = setting(None, "A TOML file of arms and their shares.", min_length=1)
+    offers: str | None = setting(None, "A table of `item`, `start` and `end`, which `train` reads too.", min_length=1)
+    on: str | None = setting(None, "The day whose offers the lists are for. Unset: the one after the log ends.")
     novelty: float = setting(
         0.0,
         "Trades accuracy for less popular items: a score loses this times the log of its item's count.",

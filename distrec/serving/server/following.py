@@ -9,6 +9,7 @@ from distrec.data.reading.log import LogSettings
 from distrec.data.reading.sources import find_files
 from distrec.data.recent.events import EventReader
 from distrec.data.recent.histories import RecentEvents
+from distrec.data.schema import STORE
 from distrec.models.user_model import UserModels
 from distrec.recommend.bundle import Bundle, BundleManifest, bundle_manifest
 from distrec.recommend.rules.lasting import published_rules
@@ -25,7 +26,7 @@ from distrec.serving.events.live import LiveEvents
 from distrec.serving.experiment import Arm, Experiment
 from distrec.serving.server.access import Token
 from distrec.serving.server.published import PublishedLists
-from distrec.serving.server.responder import STORE, Responder
+from distrec.serving.server.responder import Responder
 
 
 @dataclass(frozen=True)

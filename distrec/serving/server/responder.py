@@ -12,7 +12,7 @@ import polars as pl
 
 from distrec.data.query import ITEM_LIST_KINDS, Kind, ListKind, QueryBatch
 from distrec.data.ragged import MISSING, Ints, Ragged
-from distrec.data.schema import ITEM, RANK, SCORE, SOURCE, USER
+from distrec.data.schema import ITEM, RANK, SCORE, SOURCE, STORE, USER
 from distrec.data.vocabulary import UNKNOWN
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.lists import with_customers
@@ -27,7 +27,6 @@ from distrec.serving.batch.settings import ScoreSettings
 from distrec.serving.server.body import Question, RequestBody, RerankBody
 
 Json = dict[str, Any]
-STORE = "store"
 _KEPT_RULES, _REASONS_SHOWN = 32, 3
 
 

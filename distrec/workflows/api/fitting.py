@@ -7,6 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from distrec.models.user_model import Model, user_model
 from distrec.recommend.bundle import Bundle, BundleManifest, bundle_manifest
 from distrec.recommend.new_items import with_vectors
 from distrec.recommend.recommender import Origin, Recommender
+from distrec.recommend.side_inputs import SideInputs
 from distrec.runtime.caller import library_call
 from distrec.runtime.console import Console
 from distrec.runtime.location import Location
@@ -37,18 +39,35 @@ from distrec.workflows.train import train
 
 
 @library_call()
-def load(run: Place, *, vectors: Any = None, items: Any = None, model: Any = None) -> Recommender:
+def load(
+    run: Place,
+    *,
+    vectors: Any = None,
+    items: Any = None,
+    users: Any = None,
+    offers: Any = None,
+    on: date | str | None = None,
+    model: Any = None,
+) -> Recommender:
     """The final model of a run, or the live model of a store, from its folder or URI.
 
     `vectors` is Parquet or a frame of `item, vector`. An `mdn` model recommends its new items with no retraining.
-    `items` is a newer catalog, as a file or a frame. `model` is a class of your own that the run holds, or its import
-    path: a run imports nothing by itself.
+    `items`, `users` and `offers` are newer tables, as files or frames, and `on` is the day that lists are for. `model`
+    is a class of your own that the run holds, or its import path: a run imports nothing by itself.
     """
     folder, classes = Location.parse(run), tuple(map(user_model, classes_in(model)))
-    return _loaded(folder, bundle_manifest(live_run(folder) / FINAL, classes), vectors, items)
+    return _loaded(folder, bundle_manifest(live_run(folder) / FINAL, classes), vectors, items, users, offers, on)
 
 
-def _loaded(folder: Location, manifest: BundleManifest, vectors: Any = None, items: Any = None) -> Recommender:
+def _loaded(
+    folder: Location,
+    manifest: BundleManifest,
+    vectors: Any = None,
+    items: Any = None,
+    users: Any = None,
+    offers: Any = None,
+    on: date | str | None = None,
+) -> Recommender:
     bundle = Bundle.load(manifest)
     settings = LogSettings(**manifest["log_settings"])
     if vectors is not None:
@@ -63,6 +82,11 @@ def _loaded(folder: Location, manifest: BundleManifest, vectors: Any = None, ite
                 bundle = with_newer_catalog(place, bundle, settings)
         if not bundle.item_encoder:
             warnings.warn("The model has not learned from item features, so no new item joins it.", stacklevel=4)
+    with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+        files = _files(scratch, users=users, offers=offers)
+        bundle = SideInputs.open(files.get("users"), files.get("offers"), on, settings, Path(scratch)).applied_to(
+            bundle, manifest
+        )
     return Recommender(bundle, settings, Origin(folder, manifest))
 
 
@@ -80,6 +104,8 @@ def fit(
     time_format: str | None = None,
     encoding: str | None = None,
     items: Any = None,
+    users: Any = None,
+    offers: Any = None,
     vectors: Any = None,
     warm_start: Place | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -91,8 +117,8 @@ def fit(
 ) -> Recommender:
     """Prepare a log and train on it in this process, with no Ray.
 
-    `log` is a Polars, pandas or Arrow frame, or a path, glob or URI, or a list of those. `items` and `vectors` may be
-    frames too. The other arguments mean what the command line's flags do, and `settings` holds what `--set` would,
+    `log` is a Polars, pandas or Arrow frame, or a path, glob or URI, or a list of those. The other tables may be
+    frames too. The arguments mean what the command line's flags do, and `settings` holds what `--set` would,
     as in `{"model.dim": 64}`. With `out`, the run is kept in that folder, for `load` and the commands, and the
     same call again goes on from its last checkpoint.
 
@@ -115,7 +141,9 @@ def fit(
     with ExitStack() as cleanup:
         temporary = tempfile.mkdtemp(prefix="distrec-")
         cleanup.callback(shutil.rmtree, temporary, ignore_errors=True)
-        chosen |= {} if items is None else {SETTING_OF["items"]: table_file(items, temporary)}
+        chosen |= {
+            SETTING_OF[name]: file for name, file in _files(temporary, items=items, users=users, offers=offers).items()
+        }
         config = Config.read(overrides={**(settings or {}), **chosen})
         if vectors is not None:
             config = config.changed({SETTING_OF["vectors"]: vectors_file(vectors, config.log.item_col, temporary)})
@@ -159,6 +187,10 @@ def refresh(
         with open_run(out, config.changed(files), Console.for_library(verbose), overwrite, may_use_ray=False) as new:
             refreshing.refresh(new, source, log)
     return _loaded(new.folder, bundle_manifest(new.folder / FINAL, config.classes))
+
+
+def _files(scratch: str, **tables: Any) -> dict[str, str]:
+    return {name: table_file(given, scratch, name) for name, given in tables.items() if given is not None}
 
 
 def _tell(on_epoch: Callable[[dict[str, Any]], object] | None, model: str, event: Event) -> None:

@@ -98,7 +98,7 @@ def test_reserved_places_keep_to_the_other_rules_and_may_go_to_items_with_no_eve
 
 @pytest.mark.parametrize("weight", [0, 0.5, 1])
 def test_a_list_by_value_is_in_the_order_of_chance_times_value(model, weight):
-    asked = {"users": CUSTOMERS[:5], "list": "next", "k": 999}
+    asked = {"users": CUSTOMERS[:5], "list": "next", "k": 999, "variety": 0}
     plain, valued = model.recommend(**asked), model.recommend(**asked, value="price - 10.5", value_weight=weight)
     both = valued.join(plain, on=["user", "item"], maintain_order="left").join(TABLE, on="item", maintain_order="left")
     gain, margin = pl.col("score") - pl.col("score_right"), (pl.col("price") - 10.5).fill_null(0)
@@ -218,7 +218,7 @@ def test_a_page_comes_back_whole_in_the_models_order(plain, cart, user):
 
 
 def test_the_ranker_orders_a_page_that_holds_items_with_no_events(model):
-    own = model.recommend(users=["u7"], k=30, list="next")
+    own = model.recommend(users=["u7"], k=30, list="next", variety=0)
     assert model.rerank(own["item"].reverse(), user="u7")["item"].equals(own["item"])
     np.testing.assert_allclose(model.rerank(own["item"], user="u7")["score"], own["score"], atol=1e-4)
     for user in (None, "u4"):

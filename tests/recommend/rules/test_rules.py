@@ -89,7 +89,8 @@ def test_lists_stay_full_under_an_approximate_search(model):
 
 def test_a_boost_adds_its_strength_times_the_values_rank(model):
     plain, boosted = (
-        model.recommend(users=["u1"], k=100, **more) for more in ({}, {"boost": "price", "boost_strength": 3})
+        model.recommend(users=["u1"], k=100, variety=0, **more)
+        for more in ({}, {"boost": "price", "boost_strength": 3})
     )
     ranks = TABLE.select("item", standing=(pl.col("price").rank() - pl.col("price").rank().min()).fill_null(0))
     both = plain.join(boosted, on="item").join(ranks, on="item")
@@ -380,7 +381,7 @@ def test_an_item_in_most_baskets_is_no_ones_particular_complement():
         settings=QUICK | {"train.epochs": 5, "data.max_basket_share": 1},
     )
     asked = [[item(group, 5)] for group in range(GROUPS)]
-    usual, together = (model.recommend(asked, 50, list=kind) for kind in (None, "together"))
+    usual, together = (model.recommend(asked, 50, list=kind, variety=0) for kind in (None, "together"))
     both = usual.join(together, on=["query", "item"]).with_columns(loss=pl.col("score") - pl.col("score_right"))
     assert both.filter(item="bananas")["loss"].min() > 2 > 1 > both.filter(pl.col("item") != "bananas")["loss"].max()
     heads = together.filter(pl.col("rank") <= 5)
