@@ -11,6 +11,7 @@ from distrec.runtime.errors import GateError, InputError, TrainingError
 
 if _TYPE_CHECKING:
     from distrec.workflows.api import (
+        Lift,
         Model,
         Recommender,
         Report,
@@ -18,6 +19,7 @@ if _TYPE_CHECKING:
         check_model,
         evaluate,
         fit,
+        lift,
         load,
         publish,
         refresh,
@@ -29,6 +31,7 @@ __version__ = "0.1.0"
 __all__ = [
     "GateError",
     "InputError",
+    "Lift",
     "Model",
     "Recommender",
     "Report",
@@ -37,6 +40,7 @@ __all__ = [
     "check_model",
     "evaluate",
     "fit",
+    "lift",
     "load",
     "publish",
     "refresh",

@@ -14,6 +14,7 @@ from distrec.workflows.flags import (
     EXPORT_FLAG,
     ITEMS_FLAG,
     KEEP_SEEN_FLAG,
+    LIFT_FLAGS,
     LIST_FLAG,
     LIST_FLAGS,
     LOG_FLAGS,
@@ -163,6 +164,11 @@ def command_line() -> argparse.ArgumentParser:
     serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     serve.add_argument("--port", type=int, default=8000, help="(default: 8000)")
     _add_settings(serve, [*LIST_FLAGS, *SERVE_FLAGS, *CLUSTER_FLAGS])
+
+    lift = command("lift", "what each arm of an experiment earned, against the control", [*LIFT_FLAGS, *LOG_FLAGS])
+    lift.add_argument("arms", metavar="ARMS", help="a table with user and arm columns, or an experiment's lists")
+    lift.add_argument("logs", nargs="+", metavar="LOG", help="purchases during the experiment, and best before it too")
+    lift.add_argument("--out", required=True, metavar="DIR", help="a folder or URI for report.html and lift.parquet")
 
     submit = command("submit", "as `ray job submit`, but exits with the job's own status, or 130 if it is stopped")
     submit.add_argument("--address", metavar="URL", help="of the Jobs API (default: RAY_API_SERVER_ADDRESS)")

@@ -25,6 +25,7 @@ from distrec.workflows.evaluate import evaluate
 from distrec.workflows.export import export_lists, export_vectors
 from distrec.workflows.flags import ALL_FLAGS
 from distrec.workflows.inspect import inspect
+from distrec.workflows.lift import lift
 from distrec.workflows.nightly import nightly
 from distrec.workflows.prepare import already_prepared, prepare
 from distrec.workflows.publish import publish, publishing
@@ -58,6 +59,7 @@ _KEYS_READ = {  # how they begin, for the commands that read only some
         "log.",
         "cluster.",
     ),
+    "lift": ("lift.", "log.", "data."),
     "audience": ("cluster.",),
     "rollback": ("publish.export",),
     "doctor": ("cluster.",),
@@ -89,6 +91,9 @@ def execute(arguments: Namespace) -> None:
         case "publish":
             with publishing(arguments.run, _config(arguments, console), console) as (candidate, store):
                 publish(candidate, store)
+        case "lift":
+            out = Location.parse(arguments.out)
+            lift(arguments.arms, arguments.logs, out, _config(arguments, console), console, arguments.overwrite)
         case "versions":
             list_versions(Location.parse(arguments.store), console)
         case "rollback":

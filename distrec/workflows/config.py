@@ -15,6 +15,7 @@ from distrec.data.preparing.settings import DataSettings
 from distrec.data.reading.log import LogSettings
 from distrec.data.schema import BASKETS, HISTORIES
 from distrec.evaluation.gate import PublishSettings
+from distrec.evaluation.lift.settings import LiftSettings
 from distrec.evaluation.settings import EvaluateSettings
 from distrec.models.base import Model
 from distrec.models.registry import BASELINES, MODELS
@@ -58,6 +59,7 @@ SECTIONS: dict[str, type[Any]] = {
     "score": ScoreSettings,
     "serve": ServeSettings,
     "publish": PublishSettings,
+    "lift": LiftSettings,
     "cluster": ClusterSettings,
     "mlflow": MlflowSettings,
 }
@@ -88,6 +90,7 @@ class Config:
     score: ScoreSettings
     serve: ServeSettings
     publish: PublishSettings
+    lift: LiftSettings
     cluster: ClusterSettings
     mlflow: MlflowSettings
     given: Mapping[str, Any]  # what the user set, by dotted key

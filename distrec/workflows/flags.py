@@ -87,6 +87,15 @@ TUNE_FLAGS = [
     _flag("--trials", "tune.trials", "the most trials, the defaults included (default: 20)", metavar="N"),
     _flag("--minutes", "tune.minutes", "the most time for trials", metavar="N"),
 ]
+LIFT_FLAGS = [
+    _flag("--control", "lift.control", "the arm that the others are compared with", metavar="NAME"),
+    _flag("--since", "lift.since", "the experiment's first day", metavar="DATE"),
+    _flag("--until", "data.until", "its last day (default: the log's)", metavar="DATE"),
+    _flag(
+        "--shares", "lift.shares", "the planned split, if ARMS has no share column (default: even)", metavar="A=9,B=1"
+    ),
+    _flag("--detect", "lift.detect", "the lift to size the test for (default: 0.05)", metavar="SHARE"),
+]
 STORE_FLAG = _flag("--to", "publish.to", "the store's folder or URI", metavar="STORE")
 EXPORT_FLAG = _flag(
     "--export", "publish.export", "a database or Delta table for the live lists", metavar="URI", action="append"
@@ -105,6 +114,7 @@ ALL_FLAGS = [
     *SCORE_FLAGS,
     *SERVE_FLAGS,
     *TUNE_FLAGS,
+    *LIFT_FLAGS,
     STORE_FLAG,
     TRAIN_EVERY_FLAG,
     EXPORT_FLAG,

@@ -91,7 +91,8 @@ class RoleReader:
         has_lists = self._lists or is_list(first.column(ITEM).dtype)
         if self._lists:
             roles = {role: headers for role, headers in roles.items() if role not in optional or role in (USER, EVENT)}
-        self._is_total = PRICE in roles and is_line_total(roles[PRICE][0])
+        is_of_one = QUANTITY not in roles and settings.price_col  # the user's word that each row is one unit
+        self._is_total = PRICE in roles and is_line_total(roles[PRICE][0]) and not is_of_one
         if self._is_total and QUANTITY not in roles:
             del roles[PRICE]
         self._amounts = {

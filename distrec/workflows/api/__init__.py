@@ -5,9 +5,11 @@ from distrec.recommend.recommender import Recommender
 from distrec.workflows.api.contract import check_model
 from distrec.workflows.api.evaluating import Report, evaluate, publish, report
 from distrec.workflows.api.fitting import fit, load, refresh
+from distrec.workflows.api.lifting import Lift, lift
 from distrec.workflows.api.tuning import Tuning, tune
 
 __all__ = [
+    "Lift",
     "Model",
     "Recommender",
     "Report",
@@ -15,6 +17,7 @@ __all__ = [
     "check_model",
     "evaluate",
     "fit",
+    "lift",
     "load",
     "publish",
     "refresh",

@@ -36,8 +36,12 @@ class Report:
     html: str = field(repr=False)
 
     def _repr_html_(self) -> str:
-        style = "width: 100%; height: 48em; border: 0"
-        return f'<iframe sandbox title="distrec report" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
+        return framed(self.html)
+
+
+def framed(page: str) -> str:
+    style = "width: 100%; height: 48em; border: 0"
+    return f'<iframe sandbox title="distrec report" style="{style}" srcdoc="{escape(page)}"></iframe>'
 
 
 @library_call()
