@@ -9,6 +9,7 @@ from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.features.basket_statistics import BasketStatistics
 from distrec.features.corpus import TimedCorpus
 from distrec.features.customer_statistics import CustomerStatistics
+from distrec.features.segments import Attributes, Segments
 from distrec.recommend.bundle import Bundle
 from distrec.runtime.process_group import ProcessGroup
 from distrec.runtime.run_layout import FINAL
@@ -34,3 +35,12 @@ def count_customers(bundle: Bundle, log: Prepared, cut: int, group: ProcessGroup
     hashes = content.categories[:items] if content else np.zeros((items, 0), dtype=np.int64)
     histories = log.histories(cut, trained_codes(bundle, log.full_vocabulary()))
     return CustomerStatistics.count(histories, items, hashes, group)
+
+
+def count_segments(
+    bundle: Bundle, attributes: Attributes | None, log: Prepared, cut: int, group: ProcessGroup
+) -> Segments | None:
+    if not (attributes and (customers := log.customers())):
+        return None
+    codes = trained_codes(bundle, log.full_vocabulary())
+    return Segments.count(attributes, customers, cut, codes, len(bundle.vocabulary), group)

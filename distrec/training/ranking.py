@@ -17,7 +17,7 @@ from distrec.features.basket_statistics import BasketStatistics
 from distrec.features.customer_statistics import CustomerStatistics
 from distrec.features.offers import Offers, first_day_read
 from distrec.features.registry import OFFERS
-from distrec.features.segments import Attributes, Segments
+from distrec.features.segments import Attributes
 from distrec.features.store import FeatureStore
 from distrec.models.ranker import Ranker
 from distrec.recommend.bundle import Bundle
@@ -30,7 +30,7 @@ from distrec.runtime.artifacts import Draft, Manifest
 from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.training import selection
 from distrec.training.examples import Labelled, examples_of, write_examples
-from distrec.training.feature_store import count_baskets, count_customers
+from distrec.training.feature_store import count_baskets, count_customers, count_segments
 from distrec.training.labels import Labels
 from distrec.training.new_item_cases import Copies
 from distrec.training.ranker_task import RankerTask
@@ -235,10 +235,7 @@ class Ranking:
         return replace(self._as_of(bundle, cut, CustomerStatistics.from_weights(weights)), rankers=rankers)
 
     def _as_of(self, bundle: Bundle, cut: int, statistics: CustomerStatistics | None) -> Bundle:
-        segments, offers = None, self.offers
-        if self.attributes and (customers := self.log.customers()):
-            codes, items = self._labels.codes_of(bundle), len(bundle.vocabulary)
-            segments = Segments.count(self.attributes, customers, cut, codes, items, self.stages.group)
+        segments, offers = count_segments(bundle, self.attributes, self.log, cut, self.stages.group), self.offers
         offers = offers.since(first_day_read(cut, statistics.period)) if offers and statistics else None
         return replace(bundle, store=replace(bundle.store, customers=statistics, segments=segments, offers=offers))
 

@@ -15,6 +15,8 @@ from scipy.sparse import csr_array
 from distrec.data.prepared import Prepared
 from distrec.data.ragged import Ints, Mask
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
+from distrec.features.offers import Offers
+from distrec.features.segments import Attributes
 from distrec.features.store import FeatureStore
 from distrec.features.taste import Taste
 from distrec.models.base import Tensors
@@ -25,7 +27,7 @@ from distrec.recommend.new_items import shares_of_neighbours
 from distrec.runtime.process_group import ProcessGroup
 from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.sparse.matrices import largest, rows_of, with_values
-from distrec.training.feature_store import corpus_of, count_baskets, count_customers
+from distrec.training.feature_store import corpus_of, count_baskets, count_customers, count_segments
 from distrec.training.ranking import Bundles
 from distrec.training.step import TABLE_STATE
 
@@ -86,6 +88,18 @@ def recounted(bundle: Bundle, log: Prepared, phase: str, parts: list[str], taste
     if "baskets" in parts:
         store = replace(store, baskets=count_baskets(bundle, log, phase, group))
     return replace(bundle, store=store)
+
+
+def with_side_tables(
+    bundle: Bundle, log: Prepared, phase: str, attributes: Attributes | None, offers: Offers | None
+) -> Bundle:
+    """With what each segment of the `attributes` buys in this log."""
+    if not (timeline := log.timeline):
+        return bundle
+    segments = count_segments(
+        bundle, attributes, log, timeline.end if phase == FINAL else timeline.test, ProcessGroup()
+    )
+    return replace(bundle, store=replace(bundle.store, segments=segments, offers=offers))
 
 
 def counted_parts(store: FeatureStore) -> list[str]:

@@ -9,15 +9,17 @@ import polars as pl
 
 from distrec.data.prepared import ALL_ITEMS, Prepared
 from distrec.data.preparing.settings import DataSettings
-from distrec.data.schema import EVENT, STATUS
+from distrec.data.schema import END, EVENT, STATUS
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.evaluation.gate import of_stale_log
 from distrec.features.content.catalog import TABLE, Catalog
+from distrec.features.offers import day_after, first_day_read
 from distrec.models.registry import BASELINES
 from distrec.recommend.bundle import KIND, Bundle, BundleManifest, bundle_manifest, optimizer_state
 from distrec.recommend.new_items import with_content, with_vectors
 from distrec.recommend.rules.lasting import stored_rules
 from distrec.recommend.rules.rules import Rules
+from distrec.recommend.side_inputs import SideInputs, require_shared_stores
 from distrec.runtime.artifacts import Draft, Manifest, Recipe
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
@@ -26,7 +28,7 @@ from distrec.runtime.store import Store, live_run
 from distrec.runtime.store.version import is_version
 from distrec.serving.batch.inputs import ScoreInputs
 from distrec.training.ranking import Bundles
-from distrec.training.refreshing import counted_parts, recoded, recounted, taste_for
+from distrec.training.refreshing import counted_parts, recoded, recounted, taste_for, with_side_tables
 from distrec.training.saving import save_bundles
 from distrec.workflows.catalog import carried_catalog, digest_of, read_catalog, with_table
 from distrec.workflows.config import MODEL_NAME, SECTIONS, Config
@@ -60,6 +62,13 @@ def refresh(run: Run, source: Location, logs: Any) -> None:
     if rules.catalog is not None and not config.catalog.file:  # its rules read a newer one than its model has
         rules.catalog.write_parquet(file := run.scratch / TABLE)
         config = config.changed({"catalog.file": str(file)})
+    if (
+        (lists := Manifest.find(source / LISTS, LISTS))
+        and lists.content.get("experiment")
+        and not config.score.experiment
+    ):
+        name = lists["experiment"]["name"]
+        run.console.warn(f"Warning: these lists leave the experiment {name!r}. To go on with it, give --experiment.")
     tables = tuple(each for each in rules.tables if f"score.{each[0]}" not in run.config.given)
     carry_over(replace(run, config=config), source, logs, Rules(kept=tables))
 
@@ -77,19 +86,24 @@ def carry_over(run: Run, source: Location, logs: Any, kept: Rules | None = None)
         raise NeedsTrainingError(f"{source} was cut by a paper's protocol, which has no later nights. {_TRAIN}")
     inputs = ScoreInputs.open(run.config.score, run.config.log, run.config.vectors.file, run.scratch)
     catalog = digest_of(run, run.config.log) if run.config.catalog.file else None
+    asked, trained_on = run.config.score, manifests[FINAL]["recipe"]["inputs"] or {}
+    side = SideInputs.open(asked.users, asked.offers, asked.on, run.config.log, run.scratch)
+    if side.offers and "offers" not in trained_on:
+        raise NeedsTrainingError(f"The ranker of {source} has not learned from offers. Train it with --offers.")
     outdated = own_reports(run.folder)
     log = prepare(run, logs, earlier=earlier, check=partial(_require_continuation, run.config, earlier))
     if manifests[FINAL]["model"] in BASELINES:
         train(replace(run, config=_for_baseline(run.config, manifests[FINAL])), log)
     else:
         made_from = {"weights": manifests[FINAL].fingerprint, "prepared": log.manifest.fingerprint, "catalog": catalog}
+        made_from |= {name: digest or trained_on.get(name) for name, digest in side.digests.items()}
         recipe = Recipe(KIND, made_from | {"vectors": inputs.vectors and inputs.vectors.fingerprint()})
         phases = recipe.artifacts(*(run.folder / phase for phase in manifests), overwrite=run.overwrite)
         if all([each.finished(run.overwrite) for each in phases]):  # noqa: C419  # either may refuse
             run.console.say(f"Already refreshed: {run.folder / FINAL}", style="bold")
         else:
             run.console.say(f"Refreshing the model in {source}", style="bold")
-            bundles, details = _refreshed(run, manifests, inputs, earlier, log, phases[0].fingerprint)
+            bundles, details = _refreshed(run, manifests, inputs, side, earlier, log, phases[0].fingerprint)
             artifacts = dict(zip(manifests, phases, strict=True))
             save_bundles(bundles, artifacts, log, run.config.train, manifests[EVALUATED], **details)
             for each in outdated:
@@ -101,6 +115,7 @@ def _refreshed(
     run: Run,
     manifests: Mapping[str, BundleManifest],
     inputs: ScoreInputs,
+    side: SideInputs,
     earlier: Prepared,
     log: Prepared,
     identity: str,
@@ -119,7 +134,7 @@ def _refreshed(
         if grown.store.content:
             new = grown.vocabulary.ids[len(before[EVALUATED].vocabulary) :]
             before[EVALUATED] = with_content(before[EVALUATED], grown.store.content, new)
-    bundles = recoded(before, earlier, log)
+    bundles = _with_sides(run, recoded(before, earlier, log), before, side, log)
     catalog = carried_catalog(run, bundles[FINAL], table, identity)
     parts, uncounted = counted_parts(before[FINAL].store), list[str]()
     for phase, each in bundles.items():
@@ -134,6 +149,21 @@ def _refreshed(
     origin = training_of(final)
     refreshed = origin | {"refreshes": origin["refreshes"] + 1, "uncounted": uncounted}
     return bundles, {key: final[key] for key in _OF_TRAINING.split() if key in final.content} | {REFRESHED: refreshed}
+
+
+def _with_sides(run: Run, bundles: Bundles, before: Bundles, side: SideInputs, log: Prepared) -> Bundles:
+    """With the customers' attributes and the offers that they had, or with newer ones."""
+    store, items, timeline = before[FINAL].store, bundles[FINAL].vocabulary, log.timeline
+    attributes = store.segments.attributes if store.segments else None
+    attributes = side.read_attributes(log.customers(), run.console.say) or attributes
+    offers = {phase: each.store.offers for phase, each in before.items()}
+    if store.offers and timeline:
+        if newer := side.read_offers(timeline, timeline.test, items, store.offers.details):
+            offers = {EVALUATED: newer, FINAL: newer.since(first_day_read(timeline.end, timeline.period))}
+        require_shared_stores(attributes, newer or store.offers)
+        if not ((newer or store.offers).rows[END] >= day_after(timeline.end)).any():
+            run.console.warn("Warning: every offer has ended. Give the coming ones with --offers.")
+    return {phase: with_side_tables(each, log, phase, attributes, offers[phase]) for phase, each in bundles.items()}
 
 
 def training_of(final: Manifest) -> dict[str, Any]:

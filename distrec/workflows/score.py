@@ -96,7 +96,8 @@ def score(run: Run, out: Location, has_catalog: bool = False, earlier_rules: Rul
         run.console.say("The queries' users are not read, since this run has no customers' histories.")
     with artifact.writing(resumable=True) as draft:
         files = run.prepared_for(bundle).user_queries() if per == "user" else _staged(inputs, vocabulary, run, draft)
-        files += write_queries(_newcomers(loaded), draft, "newcomers-") if per == "user" and settings.users else []
+        if per == "user" and (settings.users or earlier_rules is not None):  # a refresh keeps its users' table
+            files += write_queries(_newcomers(loaded), draft, "newcomers-")
         parts = parts_of(files, eligible.list_length(settings.k))
         job = ScoringJob(bundle if is_mapped else loaded, rules, settings, per, parts, draft)
         jobs = list(experiment.jobs(job, files)) if experiment and parts else [(job, loaded)]

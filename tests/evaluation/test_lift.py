@@ -58,7 +58,8 @@ def test_only_purchases_that_were_kept_count_and_an_order_counts_once():
     lines = [
         ("007", "o1", "tea", (2, 29), 5, 1.0, "purchase", "paid"),  # before
         ("007", "o2", "tea", (3, 1), 2, 3.0, "purchase", "paid"),
-        (None, "o2", "jam", (3, 5), 1, 4.0, "purchase", "paid"),
+        (None, "o2", "jam", (3, 1), 1, 4.0, "purchase", "paid"),
+        ("007", "o4", "nut", (3, 3), 1, 0.0, "purchase", "paid"),
         ("007", "o3", "tea", (3, 6), -1, 3.0, "purchase", "paid"),
         ("007", "o4", "ham", (3, 7), 1, 9.0, "purchase", "paid"),
         ("007", "o5", "egg", (3, 9), 1, 9.0, "purchase", "paid"),  # after

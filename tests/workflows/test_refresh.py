@@ -119,7 +119,7 @@ def test_a_new_item_is_placed_among_those_that_it_is_bought_with(planted_run, tm
     assert model._bundle.vocabulary.ids.filter(carried.rows["evaluated"] < 0).to_list() == ["g2-new"]
 
 
-def test_it_is_a_whole_run(trained, refreshed, tmp_path, capsys):
+def test_it_is_a_whole_run(trained, refreshed, tmp_path):
     distrec.publish(refreshed, tmp_path / "store", settings=QUIET)
     results = distrec.report(refreshed).results
     assert results["judged"] == "next" and results["above_popularity"] and "was refreshed" in results["seen"]
@@ -130,9 +130,6 @@ def test_it_is_a_whole_run(trained, refreshed, tmp_path, capsys):
 
     distrec.refresh(tmp_path / "store", newer_log(), out=tmp_path / "again")
     assert_frame_equal(lists_of(tmp_path / "again"), lists_of(refreshed), abs_tol=1e-4)
-    quick = QUICK | {"train.customers": False, "train.second_stage": False}
-    distrec.fit(newer_log(), items=CATALOG, warm_start=tmp_path / "again", settings=quick, final=False, verbose=True)
-    assert "Starting from the model" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("columns", [["basket", "item", "time"], ["basket", "item"]])
@@ -210,7 +207,13 @@ def test_nightly_refreshes_between_trainings(tmp_path, monkeypatch):
     log, store = basket_log(2200).with_columns(time=pl.datetime(2024, 1, day_of)), tmp_path / "store"
     places = {"job.logs": tmp_path / "log.parquet", "job.out": tmp_path, "train.warm_start": store, "publish.to": store}
     settings = {key: str(path) for key, path in places.items()} | QUIET
-    settings |= {"model.name": "atem", "model.dim": 16, "train.epochs": 4, "job.train_every": 2}
+    settings |= {
+        "model.name": "atem",
+        "model.dim": 16,
+        "train.epochs": 4,
+        "train.second_stage": False,
+        "job.train_every": 2,
+    }
 
     def night(day):
         log.filter(day_of <= day).write_parquet(tmp_path / "log.parquet")

@@ -96,7 +96,8 @@ class Readout:
         hopeless = " More days alone would not do." * (not needs.days and self.outcomes.days > 1)
         return [
             f"To find a lift of {100 * lift:g}% in {self.primary} four times in five takes about {needs.customers:,} "
-            f"customers for as long{longer}. This test has {len(self.arms):,}, for {_days(self.outcomes.days)}.{hopeless}"
+            f"customers for as long{longer}. This test has {len(self.arms):,}, "
+            f"for {_days(self.outcomes.days)}.{hopeless}"
         ]
 
     @cached_property

@@ -168,6 +168,8 @@ def refresh(
     *,
     out: Place,
     items: Any = None,
+    users: Any = None,
+    offers: Any = None,
     vectors: Any = None,
     model: Any = None,
     settings: Mapping[str, Any] | None = None,
@@ -181,7 +183,8 @@ def refresh(
     """
     source, config = opened(run, model, settings)
     with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
-        files = {} if items is None else {SETTING_OF["items"]: table_file(items, scratch)}
+        tables = _files(scratch, items=items, users=users, offers=offers)
+        files = {SETTING_OF[name]: file for name, file in tables.items()}
         if vectors is not None:
             files[SETTING_OF["vectors"]] = vectors_file(vectors, config.log.item_col, scratch)
         with open_run(out, config.changed(files), Console.for_library(verbose), overwrite, may_use_ray=False) as new:

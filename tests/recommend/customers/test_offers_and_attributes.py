@@ -40,10 +40,10 @@ def users_table(numbers):
     return pl.DataFrame(rows, ["user", "town", "store", "email"], orient="row")
 
 
-def shop():
+def shop(weeks=WEEKS):
     random, rows = np.random.default_rng(0), []
     every_offer = offers_table(range(WEEKS + 2))["item"].to_list()
-    for week in range(WEEKS):
+    for week in range(weeks):
         for user in range(USERS):
             items = [f"t{user % TOWNS}-{each}" for each in random.choice(SIZE, 2, replace=False)]
             items += [random.choice(on_offer(week, user // TOWNS % 2))]
@@ -97,6 +97,21 @@ def test_a_newcomer_gets_their_towns_goods_in_batch_and_in_python(run, quick_cli
     assert_frame_equal(
         found["item", "score"], lists.filter(pl.col("query").is_in(newcomers.implode()))["item", "score"]
     )
+
+
+def test_a_refresh_keeps_the_tables_and_the_variety_and_counts_the_segments_again(run, tmp_path):
+    log, users = shop(WEEKS + 1), users_table(range(USERS + 1))
+    first = distrec.refresh(run, log, out=tmp_path / "a", users=users)
+    assert top(first, "u4") == set(on_offer(WEEKS + 1, 1))
+    assert first._bundle.configurations == distrec.load(run)._bundle.configurations
+    second = distrec.refresh(tmp_path / "a", log, out=tmp_path / "b", offers=offers_table([WEEKS + 1]).head(1))
+    assert top(second, "u0", 1) == {on_offer(WEEKS + 1, 0)[0]}
+    goods = pl.read_parquet(tmp_path / "b/lists/*.parquet").filter(query=f"u{USERS}")["item"]
+    assert {each[:2] for each in goods if each.startswith("t")} == {"t0"}
+    (latest,) = second._bundle.vocabulary.encode(pl.Series(on_offer(WEEKS, 0)[:1]))
+    assert second._bundle.store.segments.buyers[:, [latest]].max() > USERS / 20
+    with pytest.warns(UserWarning, match="every offer has ended"):
+        distrec.refresh(tmp_path / "b", shop(WEEKS + 2), out=tmp_path / "c")
 
 
 def test_a_run_keeps_no_attribute_as_written_and_no_small_segment_shows_its_purchases(run):
