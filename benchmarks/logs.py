@@ -1,5 +1,6 @@
 """Public logs as `item`, `time`, and `basket` or `user`, given the folder that holds them."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
@@ -62,6 +63,20 @@ def journey_sales(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame]:
     columns = {name: pl.col(header).cast(str) for name, header in names.items()}
     products = pl.read_parquet(Path(demo.log_file()).with_name("products.parquet"))
     return log, products.select(item=item, **columns, manufacturer="m" + pl.col("manufacturer_id").cast(str))
+
+
+def journey_offers(file: Path) -> pl.DataFrame:
+    """Writes the 21 million weekly displays and mailers. Returns each customer's usual store and any demographics."""
+    sales, beside = pl.read_parquet(demo.log_file()), Path(demo.log_file()).with_name
+    day = pl.col("transaction_timestamp").dt.date()
+    weeks = sales.lazy().group_by("week").agg(start=day.median().dt.date().dt.truncate("1w"))
+    offers = pl.scan_parquet(beside("promotions.parquet")).join(weeks, on="week", maintain_order="left")
+    places = {name: pl.col(f"{name}_location").cast(str) for name in ("display", "mailer")}
+    end = pl.col("start") + timedelta(days=6)
+    offers.select("start", end=end, item=pl.col("product_id").cast(str), store="store_id", **places).sink_parquet(file)
+    homes = sales.group_by("household_id").agg(store=pl.col("store_id").mode().min())
+    known = homes.join(pl.read_parquet(beside("demographics.parquet")), on="household_id", how="left")
+    return known.rename({"household_id": "user"}).sort("user")
 
 
 def _frequent(baskets: pl.DataFrame) -> pl.DataFrame:

@@ -62,8 +62,8 @@ def select(
     )
     variety, may_vary = 0.0, varies and (chosen := methods[best]) and chosen.sources
     if may_vary:
-        variety, change = affordable_variety([(block, *lists[best]) for block, lists in listed], group)
-        sentence += f" A variety of {variety:g} changes recall@{K} by {change:+.1%}." * bool(variety)
+        variety, cost = affordable_variety([(block, *lists[best]) for block, lists in listed], group)
+        sentence += f" A variety of {variety:g} should cost {cost:.1%} of recall@{K}." * bool(variety)
     return {"chosen": best, "variety": variety, f"ndcg@{K}": means, "sentence": sentence}
 
 

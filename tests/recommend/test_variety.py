@@ -28,7 +28,7 @@ def test_the_column_that_gathers_items_which_are_bought_alike_weighs_most():
 @pytest.mark.parametrize("k", [1, 20, 70])
 def test_lists_are_those_of_a_greedy_search(k):
     random = np.random.default_rng(k)
-    likeness, variety = likeness_of(random), 0.3
+    likeness, variety = likeness_of(random), 0.6
     units = likeness.vectors / np.linalg.norm(likeness.vectors, axis=1, keepdims=True)
     by_columns = ((likeness.categories[:, None] == likeness.categories) * likeness.weights).max(2)
     alike = np.maximum(by_columns, ((units @ units.T - likeness.least) * likeness.slope).clip(0, 1))
@@ -44,9 +44,10 @@ def test_lists_are_those_of_a_greedy_search(k):
     for row, cart in enumerate(carts.to_lists()):
         left, chosen = {item: score for item, score in zip(items[row], scores[row], strict=True) if item >= 0}, []
         for place in range(k):
-            crowding = alike[:, chosen[:50]].sum(1) + 2 * by_columns[:, cart].max(1, initial=0)
+            copies = (alike[:, chosen[:50]] ** 2).sum(1).clip(max=2)
+            crowding = np.maximum(copies / 2, 1.15 * by_columns[:, cart].max(1, initial=0))
             crowding[staples] *= row > 0
-            now = {item: score - 4 * variety**2 * crowding[item] ** 2 for item, score in left.items()}
+            now = {item: score - 6 * (variety * crowding[item]) ** 3 for item, score in left.items()}
             chosen.append(best := max(now, key=now.get))
             assert (found.items[row, place], found.scores[row, place]) == (best, pytest.approx(now[best], abs=1e-4))
             del left[best]
