@@ -59,7 +59,8 @@ class SideInputs:
         """None where the run has no customers' purchases to tell what the attributes mean."""
         if not (self.users and customers):
             return None
-        table, header = read_items(self.users, self.log, key=USER), store_column(self.users.tables[0])
+        header = store_column(self.users.tables[0])
+        table = read_items(self.users, self.log, {header: "category"} if header else None, USER)
         rows = table.rows
         if not (known := int(customers.knows(rows[USER]).sum())):
             raise InputError(
