@@ -49,6 +49,10 @@ def a_night(log: pl.DataFrame, task: str, customers: int = 3000, days: int = 14)
     return {"train": train, "queries": rest.drop("target"), "truth": cases.select("query", item="target")}
 
 
+def earlier(log: pl.DataFrame, fortnights: int) -> pl.DataFrame:
+    return log.filter(pl.col("time") <= pl.max("time") - timedelta(days=14 * fortnights))
+
+
 def leave_one_out(log: pl.DataFrame) -> Tables:
     """As in papers on sequence models: each user's last item is the target, and the one before is never trained on."""
     from_end, asked = pl.int_range(pl.len()).reverse().over("user"), {"query": "user", "item": "item"}

@@ -43,6 +43,10 @@ class Split:
         return [part for flag, file in files.items() if file.exists() for part in (flag, file)]
 
     @cached_property
+    def truth(self) -> pl.DataFrame:
+        return pl.read_parquet(self.folder / "truth.parquet").cast({"query": pl.Int64})
+
+    @cached_property
     def queries(self) -> pl.DataFrame:
         """A row for each query, whose `item` is a list."""
         return pl.read_parquet(self.queries_file).group_by("query", maintain_order=True).agg("item")
@@ -53,11 +57,10 @@ class Split:
 
     def judge(self, lists: pl.DataFrame, k: int = K) -> tuple[float, float]:
         """Recall and nDCG at k, of `query, rank, item`. A query with no list scores zero."""
-        truth = pl.read_parquet(self.folder / "truth.parquet").cast({"query": pl.Int64})
         tops = lists.filter(pl.col("rank") <= k).select(pl.col("query").cast(pl.Int64), "item", "rank")
         gain = 1 / (pl.col("rank") + 1).log(2)
         best_gain = 1 / (pl.int_range(pl.len()).head(k) + 2).log(2)
-        cases = truth.join(tops, on=["query", "item"], how="left").group_by("query")
+        cases = self.truth.join(tops, on=["query", "item"], how="left").group_by("query")
         means = cases.agg(recall=pl.count("rank") / pl.len(), ndcg=gain.sum() / best_gain.sum()).mean()
         return means["recall"].item(), means["ndcg"].item()
 

@@ -3,8 +3,7 @@
 Each may favour recent rows, as distrec does. Two are the `implicit` package's.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from implicit.nearest_neighbours import BM25Recommender
 from scipy import linalg, sparse
 from threadpoolctl import threadpool_limits
 
+from benchmarks.rivals.search import Choices, best_settings
 from benchmarks.split import K, Split
 
 _QUERIES_AT_ONCE, _LAGS = 512, 10
@@ -114,23 +114,10 @@ def als(data: Matrices, confidence: float, ridge_a_confidence: float) -> Scores:
 class Rival(NamedTuple):
     name: str
     fit: Callable[..., Scores]
-    choices: dict[str, tuple[Sequence[float], float]]  # each setting's values in order, and the one to start from
+    choices: Choices
 
     def tuned_on(self, data: Matrices) -> dict[str, float]:
-        """By nDCG. One setting at a time moves to a neighbouring value, until no such move gains."""
-
-        @cache
-        def ndcg(*values: float) -> float:
-            return data.judge(self.fit(data, **dict(zip(self.choices, values, strict=True))))[1]
-
-        best, before = {name: first for name, (_, first) in self.choices.items()}, None
-        while best != before:
-            before = best
-            for name, (values, _) in self.choices.items():
-                place = values.index(best[name])
-                moves = [best | {name: value} for value in values[max(place - 1, 0) : place + 2]]
-                best = max([best, *moves], key=lambda settings: ndcg(*settings.values()))
-        return best
+        return best_settings(self.choices, lambda **settings: data.judge(self.fit(data, **settings))[1])
 
 
 _HALF_LIFE = (0.01, 0.03, 0.1, 0.25, 0.5, 1, np.inf), 0.5
