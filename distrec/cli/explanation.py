@@ -33,10 +33,8 @@ def show_list(
     if user is not None and not recommender._knows_user(user):
         console.say(f"The user {user} is unknown, and gets the anonymous list.")
     reasons = recommender.explain(items, k, user=user, list=kind) if explain else pl.DataFrame()
-    if "reason" in reasons:
-        reasons = reasons.with_columns(pl.col("reason").fill_null(""))
-        if "because" not in reasons:
-            listed, reasons = listed.with_columns(reasons["reason"]), reasons.clear()
+    if "reason" in reasons and "because" not in reasons:
+        listed, reasons = listed.with_columns(reasons["reason"]), reasons.clear()
     if reasons.is_empty():
         console.table(listed.columns, listed.rows())
         return

@@ -1,55 +1,65 @@
-"""Why an item is on a customer's list, in words."""
+"""Why an item is on a customer's list, in words. Each reason is a fact of the log, or of the feature store."""
 
 import numpy as np
-import torch
 
 from distrec.data.purchases import Purchases
 from distrec.data.query import QueryBatch
-from distrec.data.ragged import Ints
-from distrec.data.schema import IS_TARGET
-from distrec.features import history
+from distrec.data.ragged import Floats, Ints
+from distrec.data.schema import IS_TARGET, TIME
 from distrec.features.view import Pairs
 from distrec.recommend.pipeline import Pipeline
 from distrec.retrieval.sources import SOURCES
 
-_LAST_ORDERS, _DUE = 10, 0.8  # of the usual interval
-_CHEAPER, _MARKED = np.log(0.9), np.log(1.5)
-_LEADING_SELLERS, _NEAREST = 50, 10
+_LAST_ORDERS, _FEWEST_PURCHASES = 10, 3  # two intervals are the fewest of which one is usual
+_DUE, _GIVEN_UP = 0.8, 3  # times the usual interval
+_CHEAPER, _MARKED = np.log(0.9), 1.5
+_LEADING, _NEAREST = 50, 10  # items, though no more than a tenth of all
 
 
-def reasons_for(past: Purchases, items: Ints, pipeline: Pipeline) -> list[str | None]:
-    """For one customer. Each is a fact of the log or of the feature store."""
-    seen = past.bought
-    bought = Purchases(seen.items.where(IS_TARGET))
-    orders = min(len(bought.baskets), _LAST_ORDERS)
-    facts: list[list[str]] = []
-    for item in items:
-        back = bought.baskets_back[bought.items.values == item]
-        if lately := int((back < orders).sum()):
-            facts.append([f"bought in {lately} of the last {orders} orders" if orders > 1 else "in the only order"])
-        elif len(back):
-            facts.append([f"last bought {back.min() + 1} orders ago"])
-        else:
-            facts.append(["seen before"] if item in seen.items.values else [])
-    if pipeline.bundle.store.customers and len(items):
+def reasons_for(past: Purchases, items: Ints, pipeline: Pipeline) -> list[str]:
+    """For one customer."""
+    statistics, bought = pipeline.bundle.store.customers, Purchases(past.bought.items.where(IS_TARGET))
+    now = statistics.cut if statistics else None
+    facts = [
+        _of_purchases(bought, item, now) or ["seen before"] * (item in past.items.values) for item in items.tolist()
+    ]
+    if statistics and len(items):
         pairs = Pairs(pipeline.view(QueryBatch.of_customers(past)), items[None])
-        for own, more in zip(facts, _from_features(pairs, pipeline), strict=True):
-            own += more
-    return [", and ".join(each[:2]) or None for each in facts]
+        facts = [own + more for own, more in zip(facts, _of_sales(pairs, pipeline), strict=True)]
+    return [", and ".join(each[:2]) or "new to them" for each in facts]
 
 
-def _from_features(pairs: Pairs, pipeline: Pipeline) -> list[list[str]]:
-    (items,), own, store = pairs.items, pairs.view.users.pairs, pairs.view.statistics
-    is_due = (own.counts > 1) & (own.last(own.ages) >= _DUE * history.usual_intervals(pairs.view.users))
-    is_new, shares = pairs.places[0] == 0, store.shares[items]
-    nearest = SOURCES["retriever"](pipeline.indexes, pairs.view, pairs.view.batch, _NEAREST).items
-    least = torch.from_numpy(store.shares).topk(min(_LEADING_SELLERS, 1 + len(store) // 10)).values[-1].item()
+def _of_purchases(bought: Purchases, item: int, now: int | None) -> list[str]:
+    is_item, orders = bought.items.values == item, min(len(bought.baskets), _LAST_ORDERS)
+    if not is_item.any():
+        return []
+    back, times = np.unique(bought.baskets_back[is_item]), np.unique(bought[TIME][is_item])
+    if not (lately := int((back < orders).sum())):
+        return [f"last bought {back[0] + 1} orders ago"]
+    facts = [f"bought in {lately} of the last {orders} orders" if orders > 1 else "in the only order"]
+    if now is None or len(times) < _FEWEST_PURCHASES:
+        return facts
+    return facts + ["due"] * bool(_DUE <= (now - times[-1]) / np.diff(times).mean() <= _GIVEN_UP)
+
+
+def _of_sales(pairs: Pairs, pipeline: Pipeline) -> list[list[str]]:
+    (items,), (votes,), view, store = pairs.items, pairs.votes, pairs.view, pairs.view.statistics
+    is_new, shares, sold = pairs.places[0] == 0, store.shares[items], store.sales["totals"][:, 0] > 0
+    nearest = SOURCES["retriever"](pipeline.indexes, view, view.batch, _NEAREST).items
+    leading = min(_LEADING, 1 + int(sold.sum()) // 10)
+    is_bestseller = shares > _after(store.shares, leading)
+    is_favourite = (votes > _after(view.users.votes.data, leading)) & (votes > _MARKED * shares)
     holds = {
-        "due": (pairs.if_bought([is_due])[0, :, 0] > 0) & np.isin(items, own.bought.repeatable.values),
-        "like what they buy": np.isin(items, nearest),
-        "popular with similar customers": is_new & (pairs.votes[0] > np.exp(_MARKED) * shares),
-        "cheaper than usual": store.sales["price"][items, 2] < _CHEAPER,
-        "a bestseller now": shares >= least,
+        "goes with what they buy": np.isin(items, nearest) & (votes > 0),
+        "popular with similar customers": is_new & is_favourite,
+        "cheaper than usual": store.sales["price"][items, 1:3].max(1) < _CHEAPER,  # over the last days, and weeks
+        "a bestseller now": is_bestseller,
+        "selling well": is_new & ~is_bestseller & (shares > _after(store.shares, int(sold.sum()) // 5)),
+        "not sold yet": is_new & ~sold[items] & (view.counts[items] == 0),
     }
-    found = [[fact for fact, marks in holds.items() if marks[place]] for place in range(len(items))]
-    return [each or ["selling well"] * bool(new) for each, new in zip(found, is_new, strict=True)]
+    return [[fact for fact, marks in holds.items() if marks[place]] for place in range(len(items))]
+
+
+def _after(values: Floats, count: int) -> float:
+    """The largest value after so many, which no more than those can exceed."""
+    return -np.partition(-values, count)[count] if count < len(values) else 0

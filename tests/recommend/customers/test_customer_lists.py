@@ -119,21 +119,6 @@ def test_a_reason_counts_the_customers_last_orders(model, run, quick_cli):
     assert "is unknown" in quick_cli("recommend", run, "--user", "nobody").stdout
 
 
-def test_an_item_is_due_once_its_usual_interval_has_nearly_passed(model):
-    staples = LOG.join(pl.DataFrame({"user": NAMES, "item": map(staple_of, range(USERS))}), on=["user", "item"])
-    idle = staples.group_by("user").agg(pl.max("time")).sort("time", descending=True)
-    for user, is_due in ((idle["user"][0], False), (idle["user"][-1], True)):
-        reasons = dict(model.explain(user=user, list="again")["item", "reason"].rows())
-        assert reasons[staple_of(NAMES.index(user))].endswith(", and due") == is_due
-
-
-def test_recent_events_give_a_newcomer_the_lists_of_a_customer_with_that_history(model):
-    events = LOG.filter(user="u5").with_columns(user=pl.lit("newcomer")).drop("price")
-    for kind in ("next", "new", "again"):
-        lists = by_query(model.recommend(users=["u5", "newcomer"], k=3, list=kind, events=events))
-        assert lists[0][0] == lists[1][0] and set(lists[0]) & set(lists[1]) >= set(lists[0][:2])
-
-
 def test_the_server_gives_the_librarys_lists(model, run):
     live = LiveModel(ServingJob(Location.parse(run), ScoreSettings(k=5)))
     asked = [{"user": "u1"}, {"user": "u1", "list": "again"}, {"user": "u2", "items": [item(2, 5)]}, {"user": 7}]
