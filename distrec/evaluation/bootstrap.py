@@ -1,6 +1,8 @@
 """Figures with intervals, from resampling whole baskets or users. Every ranker gets the same resamples."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -30,6 +32,11 @@ class Bootstrap:
             sums = np.tensordot(weights, outcome.sums, 1)
             with np.errstate(invalid="ignore"):  # a resample may miss a small slice altogether
                 self._ratios[name] = sums[..., 0] / sums[..., 1]
+
+    def only(self, names: Sequence[str]) -> Self:
+        other = copy(self)
+        other._outcomes = {name: self._outcomes[name] for name in names}
+        return other
 
     def estimate(self, name: str, figure: Figure, minus: str | None = None, risk: float = 0.05) -> Estimate:
         """A ranker's figure, or its paired difference from another's. `risk` is the share outside the interval."""

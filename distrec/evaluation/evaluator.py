@@ -20,6 +20,7 @@ from distrec.evaluation.backtest_measures import BacktestSet
 from distrec.evaluation.bootstrap import Bootstrap
 from distrec.evaluation.cases import CASES_IN_A_BLOCK, Cases
 from distrec.evaluation.content_baseline import ContentBaseline
+from distrec.evaluation.list_measures import ItemFacts
 from distrec.evaluation.measures import BlockSums, EvaluationSet, Outcome, gather
 from distrec.evaluation.settings import EvaluateSettings
 from distrec.recommend.bundle import Bundle, BundleManifest
@@ -62,6 +63,7 @@ class EvaluationJob:
     keep_seen: bool
     recent_items: int = RECENT_ITEMS
     block_size: int = field(default_factory=lambda: CASES_IN_A_BLOCK)  # the driver's, on every node
+    facts: ItemFacts | None = None  # for the measures beyond accuracy
     held_out: str = TEST  # or VALIDATION
     judged: str | None = None  # the task that the verdict is on. With one, the others get fewer cases.
 
@@ -151,10 +153,12 @@ class Evaluator:
 
     def __call__(self, part: int) -> tuple[str, dict[str, BlockSums]]:
         task, block = self._blocks[part]
-        cases, models = self._job.set_of(task), self._models[task].items()
+        cases, models, facts = self._job.set_of(task), self._models[task].items(), self._job.facts
         if isinstance(cases, BacktestSet):
-            return task, {name: cases.measure(block, each.replayed) for name, each in models}
-        return task, {name: cases.measure(block, each.top_k, each.codes, each.counts) for name, each in models}
+            return task, {name: cases.measure(block, each.replayed, facts) for name, each in models}
+        return task, {
+            name: cases.measure(block, each.top_k, each.codes, each.in_log, each.counts, facts) for name, each in models
+        }
 
 
 def _as_of_cut(source: BundleManifest | Bundle, job: EvaluationJob) -> Bundle:
@@ -178,9 +182,11 @@ class _LoadedModel:
     def of(cls, shared: Pipeline, spec: ModelSpec, in_log: Vocabulary, recent_items: int) -> Self:
         bundle = spec.applied_to(shared.bundle)
         codes = bundle.vocabulary.codes_of(in_log)
-        ranker = RuledPipeline(shared.variant(bundle, spec.novelty), ItemRules(shared.eligible))
-        if spec.rules:
-            ranker = RuledPipeline.of(bundle, spec.rules.for_items_of(bundle), novelty=spec.novelty)
+        rules = spec.rules.for_items_of(bundle) if spec.rules else ItemRules(shared.eligible)
+        if rules.eligible.permitted is None:  # so that the same search serves
+            ranker = RuledPipeline(shared.variant(bundle, spec.novelty, rules.preferences), rules)
+        else:
+            ranker = RuledPipeline.of(bundle, rules, novelty=spec.novelty)
         back = np.full(len(bundle.vocabulary) + 1, UNKNOWN)
         back[codes[codes != UNKNOWN]] = np.flatnonzero(codes != UNKNOWN)
         return cls(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from distrec.data.query import QueryBatch
 from distrec.data.ragged import Ints, Ragged
 from distrec.evaluation.cases import CASES_IN_A_BLOCK, Cases
+from distrec.evaluation.list_measures import ItemFacts
 from distrec.evaluation.metrics import ACCURACY, Floats, Hits, novelty
 from distrec.evaluation.settings import EvaluateSettings
 
@@ -33,6 +34,10 @@ class Figure(NamedTuple):
 
 
 Ratios = dict[Figure, tuple[NDArray[Any], NDArray[Any]]]  # a numerator and a denominator for each case
+
+
+def of_lists(facts: ItemFacts | None, lists: Ints, truths: Ragged, k: int) -> Ratios:
+    return {Figure(f"{name}@{k}"): each for name, each in facts.measure(lists[:, :k], truths).items()} if facts else {}
 
 
 @dataclass(frozen=True)
@@ -72,8 +77,10 @@ class EvaluationSet:
     def clusters(self) -> int:
         return min(self.groups, MOST_CLUSTERS)
 
-    def measure(self, block: int, top_k: TopK, codes: Ints, counts: Ints) -> BlockSums:
-        """`codes` maps the cases' codes to the ranker's, and `counts` are of the ranker's items."""
+    def measure(
+        self, block: int, top_k: TopK, codes: Ints, back: Ints, counts: Ints, facts: ItemFacts | None
+    ) -> BlockSums:
+        """`codes` maps the cases' codes to the ranker's, and `back` undoes that. `counts` are of the ranker's items."""
         first, depth = block * self.block_size, self.settings.cutoffs[-1]
         cases = self.cases[first : first + self.block_size]
         requests, truths = cases.requests(codes, self.keep_seen)
@@ -90,6 +97,7 @@ class EvaluationSet:
             ratios[Figure(f"mcan@{k}")] = novelty(unfiltered[:, :k], contexts) * sampled, sampled
             filled = lists[:, :k] >= 0
             ratios[Figure(f"popularity@{k}")] = (counts[lists[:, :k]] * filled).sum(1), filled.sum(1)
+        ratios |= of_lists(facts, back[lists], cases.truths(), self.settings.k)
         ratios |= self._by_context_length(cases, hits)
         ratios |= self._by_target_popularity(cases, truths, lists)
 

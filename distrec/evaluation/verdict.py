@@ -45,7 +45,7 @@ def verdict(
     # The more rivals popularity has, the likelier that one is lucky. So they share the 5% risk.
     rivals = [name for name in values if name != popular]
     above = [name for name in rivals if bootstrap.estimate(name, figure, popular, 0.05 / len(rivals)).low > 0]
-    if not above and values[popular] > _CEILING:
+    if not above and metric.startswith("recall") and values[popular] > _CEILING:
         remedy = "Lists this long hold nearly every target, so set a smaller evaluate.k."
         theirs = f"{selling if popular == POPULAR else popular} has {values[popular]:.4f}"
         return Verdict("unknown", f"{model} has {ours}, but {theirs}. {remedy}", best)
@@ -61,7 +61,7 @@ def verdict(
     )
     if model not in (*above, popular):
         sentence += f", and not clearly above {selling}"
-    elif popular not in (model, best) and values[popular]:
+    elif popular not in (model, best) and values[popular] > 0:
         whose = "popularity's" if popular == POPULAR else f"that of {selling}"
         sentence += f", and {values[model] / values[popular]:.2f} times {whose}"
     return Verdict(standing, f"{sentence}.", best, model in above)
@@ -78,3 +78,14 @@ def describe(difference: Estimate) -> str:
 def judged_task(customers: dict[str, Any], shipped: str) -> str:
     """`customers` is that section of metrics.json. With no verdict there, the anonymous cases give one."""
     return shipped if shipped in customers and customers[shipped]["standing"] != "unknown" else ANONYMOUS
+
+
+def shipped_figures(results: dict[str, Any]) -> dict[str, Any]:
+    """metrics.json, with the figures that its verdict is on at the top."""
+    return results | results.get("customers", {}).get(results.get("judged"), {}) | results.get("shipped", {})
+
+
+def beside_recall(figures: dict[str, Any]) -> list[str]:
+    """The metrics that stand beside the headline, as far as they were measured."""
+    k, measured = figures["headline"].partition("@")[2], figures["metrics"].get(figures["model"], {})
+    return [metric for name in ("variety", "coverage", "bestsellers", "value") if (metric := f"{name}@{k}") in measured]

@@ -56,9 +56,15 @@ class Reranked(pl.DataFrame):
 class Recommender:
     """A trained model with its catalog. Get one from `distrec.fit` or `distrec.load`."""
 
-    def __init__(self, bundle: Bundle, log_settings: LogSettings | None = None, origin: Origin | None = None) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        log_settings: LogSettings | None = None,
+        origin: Origin | None = None,
+        rules: Rules | None = None,
+    ) -> None:
         self._bundle, self._log_settings, self._origin = bundle, log_settings or LogSettings(), origin
-        self._published = published_rules(origin.manifest.folder.parent) if origin else Rules()
+        self._published = published_rules(origin.manifest.folder.parent) if origin else rules or Rules()
 
     def __repr__(self) -> str:
         facts = [self._bundle.name, f"{len(self._bundle.vocabulary):,} items", *self._published.bars]

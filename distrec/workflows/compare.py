@@ -12,7 +12,9 @@ from distrec.data.schema import TEST
 from distrec.data.shards import read_all
 from distrec.evaluation.bootstrap import Bootstrap, Estimate
 from distrec.evaluation.evaluator import ANONYMOUS, EvaluationJob, ModelSpec
+from distrec.evaluation.list_measures import ItemFacts
 from distrec.evaluation.verdict import FEWEST_GROUPS, RELATIONS, describe, standing_of
+from distrec.recommend.bundle import Bundle
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.workflows.backtesting import TITLES
@@ -43,9 +45,11 @@ def compare(run: Run, uris: Sequence[str]) -> dict[str, Any]:
             "Add --keep-seen, or --set score.keep_seen=false."
         )
     log = replayed or logs[0]
-    job = EvaluationJob(
-        log, {} if differing else {ANONYMOUS: models}, run.config.evaluate, keeps_seen(run, manifests[0])
+    tasks, facts = (
+        {} if differing else {ANONYMOUS: models},
+        ItemFacts.of(Bundle.load(manifests[0]), log.full_vocabulary()),
     )
+    job = EvaluationJob(log, tasks, run.config.evaluate, keeps_seen(run, manifests[0]), facts=facts)
     if replayed:
         ranked = [name for name, each in zip(names, manifests, strict=True) if "next" in each["configurations"]]
         alone = {f"{name}, model alone": replace(models[name], without="ranker") for name in ranked}

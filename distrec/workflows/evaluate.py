@@ -1,7 +1,7 @@
 """The `evaluate` stage: the evaluated model beside the baselines, on the test slice."""
 
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from json import JSONDecodeError
 from typing import Any
 
@@ -14,7 +14,8 @@ from distrec.evaluation.bootstrap import Bootstrap
 from distrec.evaluation.content_baseline import TF_IDF
 from distrec.evaluation.evaluator import ANONYMOUS, NEW_ITEMS, EvaluationJob, ModelSpec
 from distrec.evaluation.gate import log_warnings
-from distrec.evaluation.verdict import NO_CASES, judged_task, verdict
+from distrec.evaluation.list_measures import ItemFacts
+from distrec.evaluation.verdict import NO_CASES, judged_task, shipped_figures, verdict
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.rules.rules import Rules
 from distrec.runtime.artifacts import FORMAT_VERSION, MANIFEST, Manifest, Recipe, fingerprint
@@ -27,7 +28,7 @@ from distrec.workflows.backtesting import TITLES, add_backtest, advice, backtest
 from distrec.workflows.baselines import add_baselines
 from distrec.workflows.measuring import REFRESHED, count_for_judging, evaluated_manifest, keeps_seen, measure_models
 from distrec.workflows.report import item_names, report_page
-from distrec.workflows.rule_costs import add_rules, cost_of_rules
+from distrec.workflows.rule_costs import add_rules, binding, cost_of_rules, leave_items, shipped_results
 from distrec.workflows.run import Run
 from distrec.workflows.shipped import judged_list
 from distrec.workflows.summary import summarise
@@ -35,6 +36,7 @@ from distrec.workflows.variants import variants_of
 
 _GENERATOR = "distrec evaluate"  # stands at the top of both files
 _KIND, _NOTABLE_SHARE = "metrics", 0.05
+_VERDICT = "verdict", "standing", "above_popularity"
 # These change no figure, or count by what they lead to.
 _OF_LISTS_ALONE = (
     "k",
@@ -53,8 +55,8 @@ _OF_LISTS_ALONE = (
 _UNDECIDING = ["evaluate.items", *(f"score.{name}" for name in _OF_LISTS_ALONE)]
 
 
-def evaluate(run: Run, lists_are_next: bool = False) -> None:
-    """If `lists_are_next`, the command is about to write the run's lists anew."""
+def evaluate(run: Run, lists_are_next: bool = False) -> dict[str, Any]:
+    """If `lists_are_next`, the command is about to write the run's lists anew, and sums up after that."""
     evaluated_manifest(run.folder)  # so that a mistyped folder is not made
     run.claim()
     count_for_judging(run)
@@ -71,7 +73,9 @@ def evaluate(run: Run, lists_are_next: bool = False) -> None:
         results["recipe"] = recipe.record
         (run.folder / REPORT).write_text(page)
         (run.folder / METRICS).write_json(results | {"evaluation": fingerprint(manifest.fingerprint, results, page)})
-    summarise(run, results)
+    if not lists_are_next:
+        summarise(run, results)
+    return results
 
 
 def results_for(folder: Location, model: Manifest) -> dict[str, Any] | None:
@@ -100,6 +104,7 @@ def _recipe(
         "keep_seen": keeps_seen(run, manifest),
         "list": judged,
         "rules": given.fingerprint() if given.rules else None,
+        "k": run.config.score.k if given.rules.reservations else None,
     }
     hints = {"manifest": manifest.folder / MANIFEST, "names": asdict(names), "rules": given.rules}
     sections = {"evaluate": run.config.evaluate, "score": run.config.score}
@@ -121,11 +126,20 @@ def _evaluation(
 ) -> tuple[dict[str, Any], str]:
     """The figures, and the report's page."""
     bundle = Bundle.load(manifest)
+    rules = replace(rules, spread_over=run.config.score.k)
+    are_measurable = leave_items(rules, bundle)  # a bad rule is refused before any work
+    facts = ItemFacts.of(bundle, prepared.full_vocabulary(), rules.value)
     variants = variants_of(bundle, manifest, run.config.score.novelty)
     models = {bundle.name: ModelSpec(manifest)} | {each.name: each.spec for each in variants}
     score = run.config.score
     job = EvaluationJob(
-        prepared, {ANONYMOUS: models}, run.config.evaluate, keeps_seen(run, manifest), score.recent_items, judged=judged
+        prepared,
+        {ANONYMOUS: models},
+        run.config.evaluate,
+        keeps_seen(run, manifest),
+        score.recent_items,
+        judged=judged,
+        facts=facts,
     )
     test_set = job.test_set
     groups, headline = test_set.groups, job.settings.headline
@@ -172,13 +186,22 @@ def _evaluation(
         **figures,
         "baselines": baselines,
         "skipped": skipped,
+        "bestsellers": facts.bestsellers,
+        "value_of": facts.value_of,
         **_background(manifest, prepared),
     }
     if found_new := measured.get(NEW_ITEMS):
         results["new_items"] = _for_new_items(found_new, bundle, len(job.new_item_set.cases))
     if prepared.timeline:
         results |= _for_customers(results, customers, judged, manifest)
-    return results, report_page(results, bundle, prepared, test_set.cases, names)
+    task, rules = results.get("judged", ANONYMOUS), rules if are_measurable else Rules()
+    binds = binding(rules, job, task)
+    if task in measured and (binds or (score.novelty and task == ANONYMOUS)):
+        # The gate goes on reading the figures with no rules, since a merchandiser's choice is no fault of the model.
+        shipped = shipped_results(run, job, task, bundle, shipped_figures(results)["baselines"], binds)
+        results.setdefault(ANONYMOUS, {key: results[key] for key in _VERDICT})
+        results |= {"shipped": shipped, "verdict": shipped["verdict"], "standing": shipped["standing"]}
+    return results, report_page(results, bundle, job, judged, rules, score.novelty, names)
 
 
 def _for_new_items(bootstrap: Bootstrap, bundle: Bundle, cases: int) -> dict[str, Any]:
@@ -191,14 +214,14 @@ def _for_customers(
 ) -> dict[str, Any]:
     """The verdict is about the lists that ship, wherever enough customers came back to give one."""
     notes = [each["sentence"] for kind, each in manifest["decisions"].items() if kind in TITLES]
-    judged = judged_task(customers, shipped)
+    judged, advised = judged_task(customers, shipped), advice(customers, shipped)
     if judged != shipped:
         too_few = "Too few known customers came back after the cut to judge their lists."
-        notes.append(customers[shipped]["verdict"] if shipped in customers else too_few)
-    verdicts = {key: customers.get(judged, results)[key] for key in ("verdict", "standing", "above_popularity")}
+        advised.insert(0, customers[shipped]["verdict"] if shipped in customers else too_few)
+    verdicts = {key: customers.get(judged, results)[key] for key in _VERDICT}
     anonymous = {key: results[key] for key in verdicts}
-    advised = notes + advice(customers, shipped)
-    return verdicts | {"judged": judged, "customers": customers, "customer_notes": advised, ANONYMOUS: anonymous}
+    about = {"customer_notes": notes + advised, "advice": advised}
+    return verdicts | {"judged": judged, "customers": customers, ANONYMOUS: anonymous} | about
 
 
 def own_reports(folder: Location) -> list[Location]:

@@ -64,7 +64,7 @@ def of_later_rows(run: Run, model: BundleManifest, given: Any, task: str | None)
         if unknown := rows[USER].drop_nulls().n_unique() - job.backtest_sets["next"].groups:
             warnings.warn(f"{unknown:,} users of the test rows are not the run's, and are left out.", stacklevel=4)
     given_rules = ScoreInputs.open(score, run.config.log_like(model["log_settings"]), None, run.scratch).rules
-    for note in add_rules(job, bundle, given_rules):
+    for note in add_rules(job, bundle, replace(given_rules, spread_over=score.k)):
         warnings.warn(note, stacklevel=4)
     return _table(measure_models(run, job)[task].summary()["metrics"], task, len(job.set_of(task).cases))
 

@@ -7,13 +7,17 @@ from distrec.data.prepared import Prepared
 from distrec.data.reading.log import LogSettings
 from distrec.data.reading.names import ItemNames, read_names
 from distrec.data.schema import ITEM
-from distrec.evaluation.cases import Cases
-from distrec.evaluation.report.examples import examples
+from distrec.evaluation.evaluator import ANONYMOUS, EvaluationJob
+from distrec.evaluation.report.customers import Customer, customers_of
+from distrec.evaluation.report.examples import Example, examples
 from distrec.evaluation.report.page import cutoff, render_page
 from distrec.features.content.catalog import Catalog
 from distrec.recommend.bundle import Bundle
+from distrec.recommend.rules.pipeline import RuledPipeline
+from distrec.recommend.rules.rules import Rules
 from distrec.runtime.artifacts import Manifest
 from distrec.runtime.errors import InputError
+from distrec.workflows.rule_costs import binding
 from distrec.workflows.run import Run
 
 
@@ -35,6 +39,21 @@ def item_names(run: Run, prepared: Prepared, model: Manifest | None = None) -> I
     return ItemNames({}, [])
 
 
-def report_page(results: dict[str, Any], bundle: Bundle, prepared: Prepared, cases: Cases, names: ItemNames) -> str:
-    shown = examples(bundle, cases, prepared.full_vocabulary(), cutoff(results), results["keep_seen"])
-    return render_page(results, shown, names)
+def report_page(
+    results: dict[str, Any],
+    bundle: Bundle,
+    job: EvaluationJob,
+    task: str,
+    rules: Rules,
+    novelty: float,
+    names: ItemNames,
+) -> str:
+    """Its examples are of the `task` that ships, and of anonymous cases where the verdict is on those."""
+    k, customers, carts = cutoff(results), list[Customer](), list[Example]()
+    if task in job.backtest_sets and len(job.backtest_sets[task].cases):
+        ranker = RuledPipeline.of(bundle, binding(rules, job, task).for_items_of(bundle), novelty=novelty)
+        customers = customers_of(ranker, job.backtest_sets[task], job.vocabulary, k, job.recent_items)
+    if results.get("judged", ANONYMOUS) == ANONYMOUS:
+        anonymous = binding(rules, job, ANONYMOUS)
+        carts = examples(bundle, job.test_set.cases, job.vocabulary, k, job.keep_seen, anonymous)
+    return render_page(results, carts, names, customers)

@@ -33,7 +33,7 @@ def bootstrap_of(**finds):
         return top_k
 
     blocks = [
-        {name: test_set.measure(block, ranker(found), codes, counts) for name, found in finds.items()}
+        {name: test_set.measure(block, ranker(found), codes, codes, counts, None) for name, found in finds.items()}
         for block in range(test_set.blocks)
     ]
     return Bootstrap(gather(blocks, test_set.clusters, dict.fromkeys(finds, items)))

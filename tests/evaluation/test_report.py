@@ -163,7 +163,7 @@ def test_in_a_browser_names_and_ids_stay_text_and_the_page_needs_nothing_else(ru
     assert HOSTILE_NAME in seen["text"]
     assert HOSTILE_ID in seen["text"]
     assert (seen["scripts"], seen["title"]) == (0, "atem: distrec report")
-    assert [width > 0 for width in seen["images"]] == [True] * 6
+    assert [width > 0 for width in seen["images"]] == [True] * 7
     assert (seen["requests"], asked) == ([], ["/observer.html", "/report.html"])
     assert seen["overflow"] == 0  # at a phone's width
 

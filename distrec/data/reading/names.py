@@ -19,6 +19,8 @@ from distrec.runtime.errors import InputError
 
 _NAME = "name"
 _JOINT = " / "  # between the columns of one name
+_MOST_JOINED = 3
+_NO_WORDS = r"(?i)://|^\S*(\d{4}|\.(jpe?g|png|webp))\S*$|^(true|false|yes|no)$"  # links, codes and flags
 # Best first, and spelled without the spaces, hyphens or underscores that a header may have.
 _NAME_HEADERS = [
     owner + word for word in ("name", "title", "description") for owner in ("display", "item", "product", "")
@@ -69,7 +71,7 @@ def _counted_names(table: Table, log: LogSettings, name_col: str | None) -> Iter
     if name_col:
         headers = named_columns(table, name_col, "--set evaluate.name_col", may_be_several=True)
     else:
-        headers = [_plain_header(table, id_header)]
+        headers = _name_headers(table, id_header)
     for chunk in table.chunks([id_header, *headers]):
         pieces = [_on_one_line(chunk[header], Column(table, header)) for header in headers]
         rows = pl.select(
@@ -79,13 +81,24 @@ def _counted_names(table: Table, log: LogSettings, name_col: str | None) -> Iter
         yield rows.drop_nulls().filter(pl.col(_NAME) != "").group_by(ITEM, _NAME, maintain_order=True).len(COUNT)
 
 
-def _plain_header(table: Table, id_header: str) -> str:
+def _name_headers(table: Table, id_header: str) -> list[str]:
     others = [header for header in table.own_headers if header != id_header and fold(header)]
     plain = [header for name in _NAME_HEADERS for header in others if fold(header) == name]
-    if plain or len(others) == 1:
-        return find_column(table, (plain or others)[0]) or ""  # which refuses a repeated header
+    if found := plain[:1] or (others if len(others) == 1 else _most_telling(table, others)):
+        return [find_column(table, header) or "" for header in found]  # which refuses a repeated header
     remedy = "Choose with --set evaluate.name_col=COLUMN, or join several with A,B." if others else "Add one."
     raise missing_column(table, _NAME, remedy)
+
+
+def _most_telling(table: Table, headers: list[str]) -> list[str]:
+    """The few columns of words that best tell the items apart, such as a category, a type and a size."""
+    texts = [header for header in headers if table.dtype_of(header) in (pl.String, pl.Categorical, pl.Enum)]
+    sample, distinct = next(iter(table.chunks(texts)), pl.DataFrame()) if texts else pl.DataFrame(), {}
+    for values in (each.cast(pl.String).drop_nulls() for each in sample):
+        if (values.str.contains(r"\p{L}{2}") & ~values.str.contains(_NO_WORDS)).sum() > (values != "").sum() / 2:
+            distinct[values.name] = values.n_unique()
+    best = sorted(distinct, key=lambda header: -distinct[header])[:_MOST_JOINED]
+    return [header for header in distinct if header in best]
 
 
 def _on_one_line(values: pl.Series, column: Column) -> pl.Series:

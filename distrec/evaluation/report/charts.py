@@ -148,3 +148,17 @@ def curve(axes: "Axes", values: Sequence[float], kept: int, continued: Sequence[
     axes.margins(0.06, 0.1)
     axes.locator_params("y", nbins=5)
     axes.grid(axis="y")
+
+
+@_chart
+def trade_off(axes: "Axes", points: Mapping[str, tuple[float, float]], chosen: str, label: str, colour: str) -> None:
+    """Named points in their order, with a ring at the `chosen` one."""
+    axes.plot(*zip(*points.values(), strict=True), "o-", color=colour, markersize=4)
+    axes.plot(*points[chosen], "o", color=colour, markersize=11, fillstyle="none")
+    for name, point in points.items():
+        axes.annotate(name, point, xytext=(7, 6), textcoords="offset points", fontsize=9)
+    axes.ticklabel_format(useOffset=False)
+    axes.set_xlabel(label)
+    axes.margins(0.12, 0.18)
+    axes.locator_params(nbins=5)
+    axes.grid()

@@ -12,6 +12,7 @@ from distrec.data.vocabulary import UNKNOWN, Vocabulary
 from distrec.evaluation.cases import Cases
 from distrec.recommend.bundle import Bundle
 from distrec.recommend.recommender import Recommender
+from distrec.recommend.rules.rules import Rules
 
 _EXAMPLES = 6
 _RANKS_SHOWN = 5  # and any hit below them
@@ -51,10 +52,12 @@ class Example:
     by_contribution: bool  # whether a reason's number is its part of the score, and not its weight
 
 
-def examples(bundle: Bundle, cases: Cases, in_cases: Vocabulary, k: int, keep_seen: bool) -> list[Example]:
+def examples(
+    bundle: Bundle, cases: Cases, in_cases: Vocabulary, k: int, keep_seen: bool, rules: Rules | None = None
+) -> list[Example]:
     """The middle case of each equal stretch of `cases`, however the model did on it."""
     count = min(_EXAMPLES, len(cases))
-    recommender, found = Recommender(bundle), []
+    recommender, found = Recommender(bundle, rules=rules), []
     for place in range(count):
         case = cases[np.array([(2 * place + 1) * len(cases) // (2 * count)])]
         context, truths = (in_cases.decode(rows.values).cast(pl.String) for rows in (case.contexts(), case.truths()))
@@ -76,10 +79,7 @@ def _example(
 ) -> Example:
     listed = recommender.recommend([context], k, keep_seen=keep_seen).select(RANK, pl.col(ITEM).cast(pl.String), SOURCE)
     shown = listed.filter((pl.col(RANK) <= _RANKS_SHOWN) | pl.col(ITEM).is_in(truths))
-    depth = max(shown[RANK], default=1)
-    reasons = recommender.explain(context, depth, keep_seen=keep_seen).with_columns(
-        pl.col(ITEM, _BECAUSE).cast(pl.String)
-    )
+    reasons = recommender.explain(context, k, keep_seen=keep_seen).with_columns(pl.col(ITEM, _BECAUSE).cast(pl.String))
     measure = _CONTRIBUTION if _CONTRIBUTION in reasons else _WEIGHT
     facts, rows = _item_columns(reasons), []
     for rank, item, source in shown.rows():

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import Any, NamedTuple
 
+from distrec.evaluation.backtest_measures import CUSTOMERS
 from distrec.evaluation.bootstrap import Estimate
 from distrec.evaluation.measures import CONTEXT_LENGTH, TARGET_POPULARITY
 from distrec.evaluation.report import charts
@@ -14,7 +15,11 @@ _MODEL_COLOUR = "#1f5fbf"
 _VARIANT_COLOURS = ("#7fb0ee", "#12346b")
 _BASELINE_COLOURS = ("#98a2ad", "#e0a030", "#3fa088", "#c473a6", "#8a6a4a", "#d9683a", "#9aa83a", "#454d57")
 _STANDING_COLOURS = {"ahead": "#6fb98f", "level": "#c3cad2", "behind": "#e39a86"}
-_SLICINGS = {CONTEXT_LENGTH: "items in the context", TARGET_POPULARITY: "the target's popularity"}
+_SLICINGS = {
+    CONTEXT_LENGTH: "items in the context",
+    TARGET_POPULARITY: "the target's popularity",
+    CUSTOMERS: "customers",
+}
 
 
 class Picture(NamedTuple):
@@ -55,9 +60,14 @@ class Figures:
             charts.Series([_estimate(each, name, self._headline) for each in slices], colour)
             for name, colour in self.colours.items()
         ]
-        labels = [each["label"] for each in slices]
+        labels = [each["label"].partition(",")[0] for each in slices]
         values = _listing(zip(labels, (each.value for each in series[0].estimates), strict=True))
         return Picture(charts.groups(labels, series, label), f"{self._headline} by {label}. {self._model}: {values}")
+
+    def value_curve(self) -> Picture:
+        points = {f"{each['weight']:g}": (each["recall"], each["value"]) for each in self.results["value_curve"]}
+        source = charts.trade_off(points, f"{self.results['value_weight']:g}", self._headline, _MODEL_COLOUR)
+        return Picture(source, f"Value by its weight: {_listing((name, each[1]) for name, each in points.items())}")
 
     def curves(self) -> dict[str, Picture]:
         """The loss, and the validation metric that stopped training where there was one."""

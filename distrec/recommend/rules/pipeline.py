@@ -102,7 +102,7 @@ class RuledPipeline:
         rules, items = self.rules, len(self.rules.eligible.codes)
         reserved_places = sum(each.places for each in rules.reserved)
         length = min(k, rules.eligible.list_length(k) + reserved_places)
-        require_room(reserved_places, k)
+        require_room(reserved_places, spread_over := rules.spread_over or k)
         found, is_ranked = Candidates.none(len(requests), length), np.zeros((len(requests), length), dtype=bool)
         sizes, filled, is_narrow = (np.zeros(len(requests), dtype=each) for each in (np.int64, np.int64, bool))
         for rule, bindings in zip(rules.keyed, requests.bindings, strict=True):
@@ -124,7 +124,7 @@ class RuledPipeline:
                 reserved = self._reserved(entries, asked, kind, recent, has_more | (kind != "again"))
                 others, placed = entries.without(reserved.items), np.hstack([ahead[own], reserved.items])
                 kept = others.at(within_caps(others.items, rules.caps, placed, length, counts))
-                kept = spread(reserved, kept, rules.reserved, k) if rules.reserved else kept
+                kept = spread(reserved, kept, rules.reserved, spread_over) if rules.reserved else kept
                 found.put(own, Candidates(kept.items, kept.scores, lists.searches))
                 is_ranked[own], filled[own] = kept.is_ranked, (reserved.items != MISSING).sum(1)
                 short.append(own[(kept.items[:, -1] == MISSING) & has_more & (depth < items)])

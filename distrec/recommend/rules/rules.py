@@ -45,6 +45,7 @@ class ItemRules:
     by_purchases: tuple[PurchaseRule, ...] = ()
     caps: tuple[Cap, ...] = ()
     reserved: tuple[Reservation, ...] = ()
+    spread_over: int | None = None  # so many first places hold the reserved ones, if not the whole list
     preferences: Preferences = field(default_factory=Preferences)
     removed: Mapping[str, int] = field(default_factory=dict)  # items, by each rule that holds for all lists
     strangers: tuple[tuple[str, IdTable], ...] = ()  # allow and deny tables, of the items that the model lacks
@@ -56,6 +57,7 @@ class Rules(RuleSettings):
     deny: IdTable | None = None
     kept: tuple[tuple[str, IdTable], ...] = field(default=(), repr=False)  # a published version's allow and deny tables
     catalog: pl.DataFrame | None = field(default=None, repr=False, compare=False)  # newer than the model's own
+    spread_over: int | None = None  # the length of the lists that ship, where others are measured
 
     @classmethod
     def from_arguments(cls, given: Mapping[str, Any]) -> Self:
@@ -86,6 +88,16 @@ class Rules(RuleSettings):
             *(f"max-per {name}={most}" for name, most in self.caps.items()),
             *(f"{NEW_IN} {name}" for name in self.each("new_in")),
             *(f"{BUYERS_ONLY} {condition}" for condition in self.each("buyers_only")),
+        ]
+
+    @property
+    def preferred(self) -> list[str]:
+        """The other rules, in words."""
+        return [
+            *(f"reserve {places}: {condition or 'items with no events'}" for places, condition in self.reservations),
+            *[f"boost {self.boost}"] * bool(self.boost),
+            *[f"value {self.value}"] * bool(self.value),
+            *[f"variety {self.variety}"] * (self.variety is not None),
         ]
 
     def beside(self, published: "Rules") -> Self:
@@ -210,7 +222,7 @@ class Rules(RuleSettings):
         for table in (table for name, table in strangers if name == "deny" and table.key):
             unknown = table.rows.drop_nulls(KEY)[ITEM].unique(maintain_order=True)
             eligible = replace(eligible, unknown_ids=(*eligible.unknown_ids, *unknown))
-        return ItemRules(eligible, keyed, removed=removed, strangers=strangers)
+        return ItemRules(eligible, keyed, spread_over=self.spread_over, removed=removed, strangers=strangers)
 
     def _require_some(self, meet_where: Mask) -> None:
         if not meet_where.any():

@@ -44,6 +44,16 @@ def test_chosen_columns_are_joined_without_their_blanks(read):
     assert read('item,"kind, size",x\na,Milk,1\n', "kind, size").by_id == {"a": "Milk"}
 
 
+def test_with_no_name_column_a_name_is_made_of_the_most_telling_words(read):
+    table = (
+        "item,maker,code,photo,live,aisle,kind,sort,size\n"
+        "a,17,SKU-0001,http://shop/a,true,Dairy,Milk,Whole,16 OZ\n"
+        "b,18,SKU-0002,http://shop/b,false,Dairy,Eggs,,12 CT\n"
+        "c,19,SKU-0003,http://shop/c,true,Dairy,Cheese,Hard,1 LB\n"
+    )
+    assert read(table).by_id == {"a": "Milk / Whole / 16 OZ", "b": "Eggs / 12 CT"}
+
+
 def test_ids_match_as_text(read):
     names = read("item,name\n7,Seven\n008,Eight\n9,Nine\n", catalog=[7, 8])
     assert names.by_id == {"7": "Seven"}
@@ -65,7 +75,7 @@ def test_the_logs_encoding_applies_but_not_its_layout(read):
 @pytest.mark.parametrize(
     ("content", "name_col", "message"),
     [
-        ("item,kind,size\na,Milk,1\n", None, r"no name column. Its columns are: item, kind, size.*evaluate\.name_col"),
+        ("item,cost,size\na,2.5,1\n", None, r"no name column. Its columns are: item, cost, size.*evaluate\.name_col"),
         ("item,kind,size\na,Milk,1\n", "kind,sise", "no 'sise' column.*Did you mean size"),
         ("item\na\n", None, "no name column.*Add one"),
         ("id,name\na,Milk\n", None, "no item column. Its columns are: id, name.*is named item"),
