@@ -125,8 +125,7 @@ def _run_stages(arguments: Namespace, config: Config, console: Console) -> None:
     ):
         match arguments.command:
             case "demo":
-                whole_job(run, [demo.log_file()])
-                demo.show_examples(load(arguments.out), console)
+                demo.show(run)
             case "run":
                 whole_job(run, arguments.logs)
             case "prepare":

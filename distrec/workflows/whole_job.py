@@ -1,23 +1,28 @@
 """The whole job: prepare, train, evaluate and score."""
 
+from collections.abc import Callable
+from typing import Any
+
 from distrec.runtime.run_layout import LISTS
 from distrec.serving.batch.inputs import ScoreInputs
 from distrec.training.job import Job, ModelJob
 from distrec.workflows.baselines import begin_baselines
 from distrec.workflows.evaluate import evaluate
-from distrec.workflows.launch import on_ray
+from distrec.workflows.launch import in_this_process, on_ray
 from distrec.workflows.prepare import prepare
 from distrec.workflows.report import item_names
 from distrec.workflows.run import Run
 from distrec.workflows.score import check_before_training, check_rules, score
+from distrec.workflows.summary import summarise
 from distrec.workflows.train import train
 
 
-def whole_job(run: Run, logs: list[str]) -> None:
+def whole_job(run: Run, logs: list[str], end: Callable[[Run, dict[str, Any]], None] = summarise) -> None:
+    """`end` gets the evaluation's results, once the lists are written."""
     run.cluster.check()
     score_inputs = ScoreInputs.open(run.config.score, run.config.log, run.config.vectors.file, run.scratch)
     check_rules(run, score_inputs.rules)
-    prepared = prepare(run, logs, ray_is_next=True)
+    prepared = prepare(run, logs, ray_is_next=run.may_use_ray)
     item_names(run, prepared)  # a bad file is refused now rather than after training
     check_before_training(run, score_inputs, prepared, run.folder / LISTS)
 
@@ -26,6 +31,7 @@ def whole_job(run: Run, logs: list[str]) -> None:
             begin_baselines(run, prepared)
         on_ray(run, job)
 
-    train(run, prepared, launch)
-    evaluate(run, lists_are_next=True)
+    train(run, prepared, launch if run.may_use_ray else in_this_process)
+    results = evaluate(run, lists_are_next=True)
     score(run, run.folder / LISTS, has_catalog=True)
+    end(run, results)
