@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 import polars as pl
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from distrec.data.event_types import EventTypes
 from distrec.data.prepared import Prepared
@@ -35,12 +35,13 @@ from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.runtime.migrations.tensors import model_components
 from distrec.runtime.run_layout import EVALUATED, FINAL, PREPARED
+from distrec.runtime.tensor_files import load_tensors
 
 KIND = "model"
-_ITEMS, _WEIGHTS, _OPTIMIZER = "items.parquet", "weights.safetensors", "optimizer.safetensors"
+_ITEMS, WEIGHTS, _OPTIMIZER = "items.parquet", "weights.safetensors", "optimizer.safetensors"
 _FEATURES, _RANKERS = "features.safetensors", "rankers.safetensors"
 _USERS, _OFFERS = "users.parquet", "offers.parquet"
-_INDEX, _ENCODER = "index.safetensors", "item-encoder.safetensors"
+INDEX, ENCODER = "index.safetensors", "item-encoder.safetensors"
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,9 @@ def optimizer_state(manifest: Manifest) -> Tensors:
 
 
 def _tensors(manifest: Manifest, file: str) -> Tensors:
-    """Memory-mapped, so that processes on one node share them."""
+    """Memory-mapped unless they are packed, so that processes on one node share them."""
     with _naming_damage(manifest), manifest.on_disk([file]) as folder:
-        return load_file(folder / file)
+        return load_tensors(folder / file)
 
 
 def _customers_of(bundle: Manifest) -> Customers | None:
@@ -143,18 +144,21 @@ class Bundle:
             settings = model_class.Settings(**manifest["model_settings"])
         except TypeError as error:
             raise InputError(f"{name} has changed since the run was trained: {error}. Train it again.") from None
-        model = model_class.from_weights(settings, tensors.get(_WEIGHTS) or _tensors(manifest, _WEIGHTS))
+        encoder = ItemEncoder.from_weights(cast(Any, model_class), tensors[ENCODER]) if ENCODER in tensors else None
+        catalog, weights = Catalog.beside(manifest), tensors.get(WEIGHTS) or _tensors(manifest, WEIGHTS)
+        content = catalog.content() if catalog and encoder else None
+        if encoder and content and manifest["new_items"]:  # packing leaves out their rows, and the index's vectors
+            weights = content.with_new_rows(encoder, weights, len(vocabulary) - manifest["new_items"])
+        model = model_class.from_weights(settings, weights)
         if isinstance(model, UserModel):
             model.require_same_output(manifest["sample_output"])
-        encoder = ItemEncoder.from_weights(cast(Any, model_class), tensors[_ENCODER]) if _ENCODER in tensors else None
-        catalog = Catalog.beside(manifest)
+        if INDEX in tensors and "vectors" not in tensors[INDEX]:
+            tensors[INDEX]["vectors"] = cast(VectorModel, model).item_vectors()[tensors[INDEX]["codes"]]
         return cls(
             name,
             model,
             vocabulary,
-            FeatureStore.from_weights(
-                tensors.get(_FEATURES, {}), catalog.content() if catalog and encoder else None, attributes, offers
-            ),
+            FeatureStore.from_weights(tensors.get(_FEATURES, {}), content, attributes, offers),
             {
                 each: Ranker.from_weights(RankerSpec(**spec), without_prefix(f"{each}.", tensors[_RANKERS]))
                 for each, spec in specs.items()
@@ -166,7 +170,7 @@ class Bundle:
             new_items=manifest["new_items"],
             event_types=EventTypes(**types) if (types := manifest["event_types"]) else None,
             clock=manifest["clock"],
-            ivf=IvfLists.from_weights(tensors[_INDEX]) if _INDEX in tensors else None,
+            ivf=IvfLists.from_weights(tensors[INDEX]) if INDEX in tensors else None,
             approximation=Approximation(**search) if (search := manifest["approximation"]) else None,
         )
 
@@ -234,10 +238,10 @@ class Bundle:
     def save(self, artifact: Artifact, details: dict[str, Any]) -> None:
         with artifact.writing() as draft:
             parts: dict[str, Any] = {
-                _WEIGHTS: self.model,
+                WEIGHTS: self.model,
                 _FEATURES: self.store,
-                _INDEX: self.ivf,
-                _ENCODER: self.item_encoder,
+                INDEX: self.ivf,
+                ENCODER: self.item_encoder,
             }
             files = {file: part.weights() for file, part in parts.items() if part} | {
                 _RANKERS: {

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import torch
-from scipy.sparse import csr_array
 
 from distrec.data.vectors import ItemVectors
 from distrec.data.vocabulary import UNKNOWN
@@ -14,7 +13,6 @@ from distrec.models.base import Model, VectorModel
 from distrec.recommend.bundle import Bundle
 from distrec.runtime.errors import InputError
 
-_PRIOR_SIMILARITY = 0.01  # with none greater among its neighbours, a new item is taken for an average one
 _LEAST_COSINE = 0.5  # between two versions of an item's vector, if they come from one embedding
 _REMAKE = "Make them as the model's own were made, or train again with them."
 
@@ -56,20 +54,10 @@ def with_content(bundle: Bundle, content: Content, ids: pl.Series) -> Bundle:
     assert bundle.item_encoder
     if ids.is_empty():
         return bundle
-    shares = shares_of_neighbours(content.neighbours[len(bundle.vocabulary) :, : bundle.trained_items].power(2)).tocoo()
-    places, values = torch.from_numpy(np.stack(shares.coords).astype(np.int64)), torch.from_numpy(shares.data)
-    sparse = torch.sparse_coo_tensor(places, values.float(), shares.shape, check_invariants=False)
-    weights = bundle.item_encoder.with_new_items(
-        bundle.model.weights(), torch.from_numpy(content.vectors), sparse, bundle.trained_items
-    )
+    weights = content.with_new_rows(bundle.item_encoder, bundle.model.weights(), bundle.trained_items)
     model = bundle.model.from_weights(bundle.model.settings, weights)
     grown = _grown(bundle, model, ids.cast(bundle.vocabulary.ids.dtype))
     return replace(grown, new_items=bundle.new_items + len(ids))
-
-
-def shares_of_neighbours(similar: csr_array) -> csr_array:
-    """In a new item's rows. What they leave goes to the average item."""
-    return csr_array(similar / (similar.sum(1) + _PRIOR_SIMILARITY)[:, None])
 
 
 def _grown(bundle: Bundle, model: Model, ids: pl.Series) -> Bundle:

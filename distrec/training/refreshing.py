@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 from distrec.data.prepared import Prepared
 from distrec.data.ragged import Ints, Mask
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
+from distrec.features.content.content import shares_of_neighbours
 from distrec.features.offers import Offers
 from distrec.features.segments import Attributes
 from distrec.features.store import FeatureStore
@@ -23,7 +24,6 @@ from distrec.models.base import Tensors
 from distrec.models.baselines.base import Corpus
 from distrec.models.learned import TABLE_PREFIX
 from distrec.recommend.bundle import Bundle
-from distrec.recommend.new_items import shares_of_neighbours
 from distrec.runtime.process_group import ProcessGroup
 from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.sparse.matrices import largest, rows_of, with_values

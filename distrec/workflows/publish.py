@@ -12,6 +12,7 @@ from distrec.evaluation.gate import Check
 from distrec.evaluation.measures import Figure
 from distrec.evaluation.verdict import FEWEST_GROUPS, judged_task
 from distrec.recommend.bundle import bundle_manifest
+from distrec.recommend.packing import packed
 from distrec.recommend.rules.lasting import published_rules
 from distrec.runtime.console import Console
 from distrec.runtime.errors import GateError, InputError
@@ -65,7 +66,7 @@ def publish(run: Run, store: Store, *, needs_new_rows: bool = False) -> None:
         except OSError as error:
             say(f"Warning: older versions could not be removed: {error}")
         return
-    version = store.add(ours, run.config.publish.keep)
+    version = store.add(packed(ours, run.scratch, run.config.classes), run.config.publish.keep)
     what = "model and lists are" if LISTS in ours.artifacts else "run has no lists. Its model is"
     say(f"  The {what} live.", style="bold")
     if bars := published_rules(store.folder_of(version)).bars:

@@ -6,7 +6,6 @@ from typing import Self
 
 import polars as pl
 import pyarrow as pa
-from safetensors.torch import load_file
 
 from distrec.data.reading.catalog import Kind
 from distrec.data.schema import ITEM
@@ -14,6 +13,7 @@ from distrec.features.content.content import Content
 from distrec.runtime.artifacts import Manifest
 from distrec.runtime.errors import InputError
 from distrec.runtime.run_layout import CATALOG
+from distrec.runtime.tensor_files import load_tensors
 
 KIND, TABLE, CONTENT = "catalog", "items.parquet", "content.safetensors"
 
@@ -51,8 +51,8 @@ class Catalog:
         return self.table([ITEM])[ITEM]
 
     def content(self) -> Content | None:
-        """Memory-mapped. None where no column is a feature."""
+        """None where no column is a feature."""
         if not self.manifest["features"]:
             return None
         with self.manifest.on_disk([CONTENT]) as folder:
-            return Content.from_weights(load_file(folder / CONTENT), self.manifest["features"])
+            return Content.from_weights(load_tensors(folder / CONTENT), self.manifest["features"], self.table)

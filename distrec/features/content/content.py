@@ -1,5 +1,6 @@
 """The catalog's features, with a row for each of a model's items."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,6 +16,8 @@ from distrec.data.schema import ITEM
 from distrec.features.content import kernels
 from distrec.features.content.tokens import Tokenizer, as_category, as_matrix_of
 from distrec.models.base import Tensors, prefixed, without_prefix
+from distrec.models.item_encoder import ItemEncoder
+from distrec.models.learned import TABLE_PREFIX
 from distrec.runtime.threads import in_threads, slices
 from distrec.sparse.matrices import from_tensors, grown, largest, product, to_tensors, with_values
 
@@ -22,6 +25,7 @@ _WIDTH, _SAMPLED_ITEMS, _MOST_CATEGORIES = 128, 100_000, 6
 _NEIGHBOURS, _POINTERS = 32, 128  # of an item, and to one
 _HOLDERS_IN_ALL, _FEWEST_HOLDERS = 20_000_000, 50  # a token's holders, times the items that read them
 _ITEMS_AT_ONCE, _TIE_BREAK = 512, 2**-13
+_PRIOR_SIMILARITY = 0.01  # with none greater among its neighbours, a new item is taken for an average one
 _MATRICES, _ARRAYS = ("tokens", "neighbours", "pointers"), ("projection", "vectors", "categories")
 
 
@@ -49,15 +53,8 @@ class Content:
 
     def with_rows(self, rows: pl.DataFrame) -> Self:
         """Further items. The earlier ones keep their neighbours."""
-        own, known = self.tokenizer(rows), len(self)
-        vectors = np.pad(self.vectors, ((0, len(rows)), (0, 0)))
-        for at in slices(len(rows), _SAMPLED_ITEMS):
-            block = _inputs(self.tokenizer, rows[at], own[at]) @ self.projection
-            vectors[known:][at] = block / np.linalg.norm(block, axis=1, keepdims=True).clip(min=1e-6)
-        # Items that sell get lower codes, so a tie that went to the lower code would tell of the test slice.
-        scales = 1 + _TIE_BREAK * (stable_hash(rows[ITEM]) % 1024 / 1024).astype(np.float32)
-        own = with_values(own, own.data * scales.repeat(np.diff(own.indptr)))
-        vectors[known:] *= scales[:, None]
+        (own, more), known = _embedded(self.tokenizer, self.projection, rows), len(self)
+        vectors = np.vstack([self.vectors, more]) if known else more
         tokens = vstack([self.tokens, own], format="csr")
         holders = largest(tokens.T.tocsr(), max(_HOLDERS_IN_ALL // len(vectors), _FEWEST_HOLDERS))
 
@@ -94,6 +91,16 @@ class Content:
             pointers=pointers,
         )
 
+    def with_new_rows(self, encoder: ItemEncoder, weights: Tensors, trained: int) -> Tensors:
+        """A model's weights with a row for each of these items that it lacks."""
+        known = len(next(iter(without_prefix(TABLE_PREFIX, weights).values())))
+        if known == len(self):
+            return weights
+        shares = shares_of_neighbours(self.neighbours[known:, :trained].power(2)).tocoo()
+        places, values = torch.from_numpy(np.stack(shares.coords).astype(np.int64)), torch.from_numpy(shares.data)
+        sparse = torch.sparse_coo_tensor(places, values.float(), shares.shape, check_invariants=False)
+        return encoder.with_new_items(weights, torch.from_numpy(self.vectors), sparse, trained)
+
     def cosines(self, read: Ragged, items: Ints) -> Floats:
         """[the values of `read`, candidates]: each one's with its own row of `items`."""
         result, tokens = np.empty((len(read.values), items.shape[1]), np.float32), self.tokens
@@ -103,12 +110,17 @@ class Content:
 
     def _with_neighbours(self, more: list[csr_array]) -> Self:
         every = vstack([grown(each, each.shape[0], len(self)) for each in (self.neighbours, *more)], format="csr")
-        return replace(self, neighbours=every, pointers=largest(every.T.tocsr(), _POINTERS))
+        return replace(self, neighbours=every, pointers=_pointers(every))
 
     @classmethod
-    def from_weights(cls, weights: Tensors, kinds: dict[str, Kind]) -> Self:
+    def from_weights(cls, weights: Tensors, kinds: dict[str, Kind], rows: Callable[[], pl.DataFrame]) -> Self:
+        """The catalog's `rows` give what a packed file leaves out."""
         cuts = {list(kinds)[int(place)]: each.numpy() for place, each in without_prefix("cuts.", weights).items()}
         tokenizer = Tokenizer(kinds, cuts, weights["hashes"].numpy(), weights["rarity"].numpy())
+        if "vectors" not in weights:
+            tokens, vectors = _embedded(tokenizer, weights["projection"].numpy(), rows())
+            weights = weights | to_tensors("tokens", tokens) | {"vectors": torch.from_numpy(vectors)}
+            weights |= to_tensors("pointers", _pointers(from_tensors("neighbours", weights)))
         tables = {name: from_tensors(name, weights) for name in _MATRICES}
         return cls(tokenizer, **tables, **{name: weights[name].numpy() for name in _ARRAYS})
 
@@ -123,6 +135,22 @@ class Content:
         return weights | {
             key: each for name in _MATRICES for key, each in to_tensors(name, getattr(self, name)).items()
         }
+
+
+def _embedded(tokenizer: Tokenizer, projection: Floats, rows: pl.DataFrame) -> tuple[csr_array, Floats]:
+    """The items' tokens and vectors."""
+    tokens, vectors = tokenizer(rows), np.empty((len(rows), projection.shape[1]), np.float32)
+    for at in slices(len(rows), _SAMPLED_ITEMS):
+        block = _inputs(tokenizer, rows[at], tokens[at]) @ projection
+        vectors[at] = block / np.linalg.norm(block, axis=1, keepdims=True).clip(min=1e-6)
+    # Items that sell get lower codes, so a tie that went to the lower code would tell of the test slice.
+    scales = 1 + _TIE_BREAK * (stable_hash(rows[ITEM]) % 1024 / 1024).astype(np.float32)
+    vectors *= scales[:, None]
+    return with_values(tokens, tokens.data * scales.repeat(np.diff(tokens.indptr))), vectors
+
+
+def _pointers(neighbours: csr_array) -> csr_array:
+    return largest(neighbours.T.tocsr(), _POINTERS)
 
 
 def _inputs(tokenizer: Tokenizer, rows: pl.DataFrame, tokens: csr_array) -> csr_array:
@@ -148,3 +176,8 @@ def _categories(rows: pl.DataFrame, kinds: dict[str, Kind]) -> Ints:
         if len(given := as_category(rows[name]).drop_nulls()):
             codes[rows[name].is_not_null().to_numpy(), column] = stable_hash(given)
     return codes
+
+
+def shares_of_neighbours(similar: csr_array) -> csr_array:
+    """In a new item's rows. What they leave goes to the average item."""
+    return csr_array(similar / (similar.sum(1) + _PRIOR_SIMILARITY)[:, None])

@@ -50,6 +50,11 @@ class Manifest:
     def write(self) -> None:
         (self.folder / MANIFEST).write_json(sealed(self.as_stored or self.content))
 
+    def changed(self, folder: Location | None = None, **values: Any) -> Self:
+        """In the format that it was stored in. Only `write` stores it."""
+        stored = (self.as_stored or self.content) | values
+        return type(self)(folder or self.folder, self.content | values, as_stored=stored)
+
     def __getitem__(self, key: str) -> Any:
         if key not in self.content:
             raise self._lacking(key)
