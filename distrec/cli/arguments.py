@@ -116,6 +116,12 @@ def command_line() -> argparse.ArgumentParser:
     rollback.add_argument("--to", dest="version", metavar="VERSION", help="a name that `distrec versions` lists")
     _add_settings(rollback, [EXPORT_FLAG])
 
+    forget = command("forget", "erase customers from runs and stores, and from wherever their lists were exported to")
+    forget.add_argument("paths", nargs="+", metavar="PATH", help="a run, a store, lists, or a folder that holds such")
+    forget.add_argument("--user", dest="ids", action="append", default=[], metavar="ID", help="may be repeated")
+    forget.add_argument("--users", dest="file", metavar="FILE", help="one id a line, or a table with a user column")
+    _add_settings(forget, [EXPORT_FLAG, *(flag for flag in LOG_FLAGS if flag.name in ("--user-col", "--encoding"))])
+
     nightly = command("nightly", "a dated run that is published if it passes the gate; see jobs/nightly.toml")
     nightly.add_argument(
         "--date", type=_day, default=datetime.now(UTC).date(), help="for the run and {date} (default: today)"

@@ -24,6 +24,7 @@ from distrec.workflows.doctor.checks import doctor
 from distrec.workflows.evaluate import evaluate
 from distrec.workflows.export import export_lists, export_vectors
 from distrec.workflows.flags import ALL_FLAGS
+from distrec.workflows.forgetting.forget import forget
 from distrec.workflows.inspect import inspect
 from distrec.workflows.lift import lift
 from distrec.workflows.nightly import nightly
@@ -62,6 +63,7 @@ _KEYS_READ = {  # how they begin, for the commands that read only some
     "lift": ("lift.", "log.", "data."),
     "audience": ("cluster.",),
     "rollback": ("publish.export",),
+    "forget": ("publish.export", "log.user_col", "log.encoding"),
     "doctor": ("cluster.",),
 }
 
@@ -99,6 +101,9 @@ def execute(arguments: Namespace) -> None:
         case "rollback":
             exports = _config(arguments, console).publish.exports
             rollback(Location.parse(arguments.store), arguments.version, console, exports)
+        case "forget":
+            paths = [*map(Location.parse, arguments.paths)]
+            forget(paths, arguments.ids, arguments.file, _config(arguments, console), console)
         case "nightly":
             nightly(arguments.date, _config(arguments, console), console)
         case _:

@@ -51,8 +51,7 @@ class BasketStatistics:
             return strongest(together(corpus, (share, group.size)), weigh, _NEIGHBOURS, corpus.items)
 
         def others() -> tuple[Any, ...]:
-            baskets, counts = corpus.latest(_STORED_EVENTS), corpus.recent_counts(_HALF_LIVES)
-            tables = _sequence(corpus), baskets, _inverted_index(baskets)
+            tables, counts = (_sequence(corpus), *stored_baskets(corpus)), corpus.recent_counts(_HALF_LIVES)
             return *tables, norms, counts, corpus.counts == 0, *corpus.sales_by_time()
 
         ease, rest, *cosines = group.each(
@@ -106,7 +105,8 @@ def _sequence(corpus: TimedCorpus) -> csr_array:
     )
 
 
-def _inverted_index(baskets: csr_array) -> csr_array:
-    every = baskets.T.tocsr()
+def stored_baskets(corpus: TimedCorpus) -> tuple[csr_array, csr_array]:
+    """With their inverted index."""
+    every = (baskets := corpus.latest(_STORED_EVENTS)).T.tocsr()
     holders = Ragged.from_lengths(every.indices, np.diff(every.indptr))
-    return as_matrix(holders.keep(holders.positions < _BASKETS_AN_ITEM), baskets.shape[0])
+    return baskets, as_matrix(holders.keep(holders.positions < _BASKETS_AN_ITEM), baskets.shape[0])

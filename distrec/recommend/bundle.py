@@ -81,6 +81,10 @@ def optimizer_state(manifest: Manifest) -> Tensors:
     return _tensors(manifest, _OPTIMIZER)
 
 
+def vocabulary_of(manifest: Manifest) -> Vocabulary:
+    return Vocabulary.read(manifest.file(_ITEMS))
+
+
 def _tensors(manifest: Manifest, file: str) -> Tensors:
     """Memory-mapped unless they are packed, so that processes on one node share them."""
     with _naming_damage(manifest), manifest.on_disk([file]) as folder:
@@ -131,7 +135,7 @@ class Bundle:
         files = [file for file in manifest.names() if file.endswith(".safetensors") and file != _OPTIMIZER]
         specs, tensors = model_components(manifest.content, {file: _tensors(manifest, file) for file in files})
         with _naming_damage(manifest):
-            vocabulary = Vocabulary.read(manifest.file(_ITEMS))
+            vocabulary = vocabulary_of(manifest)
             tables = {
                 file: pl.read_parquet(manifest.file(file).open().read())
                 for file in {_USERS, _OFFERS} & set(manifest.names())

@@ -19,6 +19,7 @@ EXPORTS = "exports.json"  # in a store too
 PART = "part-"  # begins the name of each file of lists
 ARMS = "arms.pq"  # beside the lists of an experiment. It is Parquet, which `DIR/*.parquet` must not take for lists.
 SERVING, EVENTS = "serving", "events.sqlite"  # in a run or a store: what its servers keep
+ERASED = "_erased.json"  # in a run, a store or a folder of runs. By its underscore it is never read as a log.
 RUN_ENTRIES = (
     PREPARED,
     CATALOG,
@@ -39,8 +40,8 @@ RUN_ENTRIES = (
 # Patterns for what a job, Ray and TensorBoard's writer leave in a run, which no manifest can name.
 BESIDE_CHECKPOINTS = r"(\.validate_storage_marker|checkpoint_manager_snapshot\.json|\.?recipe\.json(\.[0-9a-f]{8})?)"
 UNLISTED = (
-    r"ray\.log|exports\.json",
     rf"{SERVING}/(events\.sqlite(-wal|-shm)?|place-[0-9a-f]+\.json)",
+    r"ray\.log|exports\.json|_erased\.json",
     rf"{CHECKPOINTS}/[0-9a-f]+/{BESIDE_CHECKPOINTS}",
     rf"{TENSORBOARD}/[^/]+/[^/]+/events\.out\.tfevents\.[0-9.]+\.[0-9a-f]{{8}}",
 )

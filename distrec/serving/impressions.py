@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from distrec.data.erasure.erased import Erased
 from distrec.data.schema import ARM, ITEM, RANK, TIME, USER
+from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 
 WRITE_SECONDS = 10
@@ -39,7 +41,8 @@ _SCHEMA = {
 class Impressions:
     """`record` only appends to a list. `write` is for another thread, and never raises."""
 
-    def __init__(self, folder: Location) -> None:
+    def __init__(self, folder: Location, source: Location) -> None:
+        self._source = source  # a run or a store, from which a customer may be erased while their rows wait here
         self._folder, self._adding, self._writing = folder, threading.Lock(), threading.Lock()
         self._shown, self._frames, self._rows = list[Shown](), list[pl.DataFrame](), 0
         self.problem, self.lost = "", 0
@@ -64,11 +67,11 @@ class Impressions:
                     with self._adding:
                         self._rows -= len(self._frames.pop(0))
                 self.problem = ""
-            except (OSError, pl.exceptions.PolarsError) as error:
+            except (OSError, InputError, pl.exceptions.PolarsError) as error:
                 self.problem = f"Impressions cannot be written, and wait in memory while there is room. {error}"
 
     def _write(self, rows: pl.DataFrame) -> None:
-        first = rows[TIME][0]
+        first, rows = rows[TIME][0], Erased.of(self._source).removed_from(rows, USER)
         _replace(self._folder / f"date={first:%Y-%m-%d}" / f"{first:%H%M%S}-{secrets.token_hex(8)}.parquet", rows)
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from distrec.data.erasure.erased import Erased
 from distrec.data.prepared import KIND, Prepared
 from distrec.data.preparing.executor import Executor, Map
 from distrec.data.preparing.prepare import write_prepared
@@ -43,11 +44,13 @@ def prepare(
     )
     unit = earlier.unit if earlier else run.config.model(offered).kind.reads or offered
     run.claim()
+    related = map(Location.parse, filter(None, (run.config.publish.to, run.config.train.warm_start)))
+    log.erased = Erased.of(run.folder, run.folder.parent, *related, *([earlier.manifest.folder.parent] if earlier else ()))
     tasks, map_ = _on_ray(run) if run.may_use_ray and run.cluster.is_named else (0, map)
 
     hints = {"has_users": USER in log.schema, "digest_without_amounts": partial(log.fingerprint, map_, amounts=False)}
     inputs = {"log": log.fingerprint(map_), "unit": unit, "earlier": earlier and earlier.manifest.fingerprint}
-    recipe = Recipe(KIND, inputs, _sections(run), hints=hints)
+    recipe = Recipe(KIND, inputs | {"erased": _as_prepared(run, log.erased)}, _sections(run), hints=hints)
     (artifact,) = recipe.artifacts(run.folder / PREPARED, overwrite=run.overwrite)
     if artifact.finished(run.overwrite):
         run.console.say(f"Already prepared: {artifact.folder}", style="bold")
@@ -63,6 +66,7 @@ def prepare(
         scratch = Draft(place.folder, f"{place.prefix}scratch-")
         write_prepared(log, unit, run.config.data, draft, Executor(scratch, tasks or 1, map_), earlier)
         check(draft)
+        log.erased.add_to(run.folder)
         for info in scratch.folder.children():
             if info.base_name.startswith(scratch.prefix):
                 scratch.folder.at(info.path).remove()
@@ -89,6 +93,12 @@ def already_prepared(run: Run) -> Prepared:
                     "Give the LOG again, with --overwrite, to prepare it anew."
                 )
     return prepared
+
+
+def _as_prepared(run: Run, erased: Erased) -> str | None:
+    """A run that `forget` has changed in place stands, until `overwrite` asks for a model that never saw them."""
+    stored = None if run.overwrite else Manifest.find(run.folder / PREPARED, KIND)
+    return ((stored["recipe"] or {}).get("inputs") or {}).get("erased") if stored else erased.digest
 
 
 def _on_ray(run: Run) -> tuple[int, Map]:

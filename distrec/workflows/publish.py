@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from distrec.data.erasure.erased import Erased
 from distrec.data.prepared import Prepared
 from distrec.evaluation import gate
 from distrec.evaluation.evaluator import ANONYMOUS, EvaluationJob, ModelSpec
@@ -22,6 +23,7 @@ from distrec.runtime.store import Snapshot, Store, saying_what_is_live
 from distrec.workflows.config import Config
 from distrec.workflows.evaluate import current_results
 from distrec.workflows.export import checked_destinations, send_lists
+from distrec.workflows.forgetting.stages import erase_from_run
 from distrec.workflows.measuring import count_for_judging, evaluated_manifest, measure_models
 from distrec.workflows.run import Run, open_run
 from distrec.workflows.shipped import kind_of
@@ -66,6 +68,12 @@ def publish(run: Run, store: Store, *, needs_new_rows: bool = False) -> None:
         except OSError as error:
             say(f"Warning: older versions could not be removed: {error}")
         return
+    if erased := Erased.of(store.folder):  # the run may have been made before they were
+        run.claim()
+        erased.add_to(run.folder)
+        if erase_from_run(run.folder, erased):
+            say("  Customers who were erased from the store have now been erased from the run too.")
+        ours = _candidate(run)
     version = store.add(packed(ours, run.scratch, run.config.classes), run.config.publish.keep)
     what = "model and lists are" if LISTS in ours.artifacts else "run has no lists. Its model is"
     say(f"  The {what} live.", style="bold")

@@ -23,13 +23,14 @@ def run(tmp_path_factory):
     """Most of its catalog has never sold."""
     rows = [(item(g, n), f"aisle {g}", f"kind{n % 37} size{n % 101}") for g in range(GROUPS) for n in range(700)]
     items, folder = pl.DataFrame(rows, ["item", "aisle", "title"], orient="row"), tmp_path_factory.mktemp("run")
-    distrec.fit(basket_log(), items=items, model="atem", epochs=1, out=folder, settings={"model.dim": 64})
+    settings = {"model.dim": 64, "train.customers": False, "train.second_stage": False}
+    distrec.fit(basket_log(), items=items, model="atem", epochs=1, out=folder, settings=settings)
     return folder
 
 
 def answers(place):
     model = distrec.load(place)
-    lists = model.recommend([["g0-00"], ["g1-650"]], k=30, new_slots=10), model.similar(["g2-500", "g3-01"])
+    lists = model.recommend([["g0-00"], ["g1-650"]], k=30, new_slots=10), model.similar_items(["g2-500", "g3-01"])
     return [each.rows() for each in lists], model._bundle.ivf.vectors.tobytes()
 
 

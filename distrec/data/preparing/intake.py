@@ -16,6 +16,8 @@ from distrec.data.reading.orders import basket_fields, filled_in, partly_given
 from distrec.data.schema import BASKET, EVENT, ITEM, PRICE, QUANTITY, TIME, USABLE, USER, WEIGHT
 from distrec.runtime.artifacts import Draft
 
+_ERASED = "belong to customers who have been erased"
+
 
 @dataclass
 class Intake:
@@ -57,9 +59,8 @@ def take_in(log: Log, key: str, rules: PurchaseRules, executor: Executor) -> Int
         return take_in(log, key, replace(rules, names_purchases=first.words.name_purchases), executor)
     if not first.gaps:
         return first
-    if (
-        key == BASKET and not first.dropped[f"have no {ITEM}"] and EVENT not in log.schema
-    ):  # so every row is spilled by basket already
+    is_whole = not (first.dropped[f"have no {ITEM}"] or first.dropped[_ERASED] or EVENT in log.schema)
+    if key == BASKET and is_whole:  # so every row is spilled by basket already
         spills = first.spills[BASKET]
     else:
         spills = [spill for found in executor.map(partial(_spill_fields, executor.scratch), tasks) for spill in found]
@@ -92,7 +93,9 @@ def _spill(
     has_types = EVENT in log.schema and rules.tells_events_apart
     for batch in log.batches(may_be_empty=True):
         batch = batch if baskets is None else filled_in(batch, baskets)
-        intake.rows += len(batch)
+        intake.rows += (read := len(batch))
+        batch = log.erased.removed_from(batch, USER)
+        intake.dropped[_ERASED] += read - len(batch)
         marked = rules.marked(batch, intake.dropped, intake.words)
         if gaps := [pl.col(role).is_null() for role in basket_fields(log.schema) if batch[role].has_nulls()]:
             intake.gaps += batch.select(pl.any_horizontal(gaps) & pl.col(BASKET).is_not_null()).sum().item()

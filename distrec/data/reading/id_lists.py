@@ -1,4 +1,4 @@
-"""Allow and deny lists."""
+"""Lists of ids: items to allow or deny, and customers to erase."""
 
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,14 @@ from distrec.data.reading.tables import open_tables
 from distrec.data.schema import ITEM
 
 
-def read_ids(source: str, settings: LogSettings, scratch: Path, notes: list[str] | None = None) -> pl.Series:
-    """The ids, as text and without blanks, in a file with one id a line or a table with an item column."""
+def read_ids(
+    source: str, settings: LogSettings, scratch: Path, notes: list[str] | None = None, role: str = ITEM
+) -> pl.Series:
+    """The ids, as text and without blanks, in a file with one id a line or a table with a column of that role."""
     notes = [] if notes is None else notes
     files, skipped = find_files([source], settings.encoding, scratch)
     notes += skipped
-    return _as_one([ids for file in files for ids in _ids_in(file, settings, notes)])
+    return _as_one([ids for file in files for ids in _ids_in(file, settings, notes, role)])
 
 
 def ids_in_frame(frame: Any, settings: LogSettings, notes: list[str]) -> pl.Series:
@@ -38,24 +40,24 @@ def _as_one(parts: list[pl.Series]) -> pl.Series:
     return pl.concat([pl.Series(dtype=pl.String), *(ids.cast(pl.String) for ids in parts)]).drop_nulls().alias(ITEM)
 
 
-def _ids_in(file: Input, settings: LogSettings, notes: list[str]) -> list[pl.Series]:
-    (table,) = open_tables(file, settings.expected_names([ITEM]))
-    header = column_like_logs(table, ITEM, settings)
+def _ids_in(file: Input, settings: LogSettings, notes: list[str], role: str) -> list[pl.Series]:
+    (table,) = open_tables(file, settings.expected_names([role]))
+    header = column_like_logs(table, role, settings)
     if not table.headers:
         return []
     if isinstance(table, Delimited) and isinstance(file, File) and (header is None or len(table.own_headers) == 1):
         # In a .txt file, a name below the first line is an id that happens to read "item".
         has_header = header and (table.header.end == 1 or TABLE_NAME.search(file.name))
-        whole_lines = Delimited.of_lines(file, ITEM, table.lines_above if has_header else 0)
-        lines = [chunk[ITEM] for chunk in whole_lines.chunks([ITEM])]
+        whole_lines = Delimited.of_lines(file, role, table.lines_above if has_header else 0)
+        lines = [chunk[role] for chunk in whole_lines.chunks([role])]
         if has_header or not (lines and _are_rows(pl.concat(lines), file)):
             return [
-                clean_ids(pl.select(unquote(pl.lit(part))).to_series(), Column(whole_lines, ITEM)) for part in lines
+                clean_ids(pl.select(unquote(pl.lit(part))).to_series(), Column(whole_lines, role)) for part in lines
             ]
     elif isinstance(table, Sheet) and header is None and len(table.own_headers) == 1:
-        (table,), header = open_tables(file, [], Layout(names=[ITEM], sheets=table.sheet_name)), ITEM
+        (table,), header = open_tables(file, [], Layout(names=[role], sheets=table.sheet_name)), role
     if header is None:
-        raise missing_column(table, ITEM, "Name one of them item, or give a .txt file of one id a line.")
+        raise missing_column(table, role, f"Name one of them {role}, or give a .txt file of one id a line.")
     return _item_column(table, header, settings, notes)
 
 

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import polars as pl
 
+from distrec.data.erasure.erased import Erased
 from distrec.data.preparing.executor import Map
 from distrec.data.reading.columns import (
     Columns,
@@ -109,7 +110,7 @@ class Log:
         self, source: Source, settings: LogSettings, choose: Callable[[Table], Columns], optional: Collection[str]
     ) -> None:
         """The `optional` roles are read if every table plainly has them, and are no reason to refuse a log."""
-        self.settings, self._repairs = settings, IdRepairs()
+        self.settings, self._repairs, self.erased = settings, IdRepairs(), Erased()  # whom `prepare` leaves out
         self._last_day: date | None = None
         self.files = [table.name for table in source.tables]
         self._files, self._is_frame = source.files, source.is_frame

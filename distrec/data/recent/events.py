@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from distrec.data.erasure.erased import Erased
 from distrec.data.prepared import Prepared
 from distrec.data.preparing.id_checks import PLACEHOLDER
 from distrec.data.preparing.purchase_rules import PurchaseRules, Words
@@ -64,7 +65,7 @@ class EventReader:
     def __init__(self, customers: Customers, vocabulary: Vocabulary) -> None:
         self.customers, self.vocabulary, self.timeline = customers, vocabulary, customers.timeline
         log, stored = customers.prepared, customers.prepared["settings"]
-        self.types, self.purchase = Prepared(log).event_types, "purchase"
+        self.types, self.purchase, self.erased = Prepared(log).event_types, "purchase", Erased.of(log.folder.parent)
         self._data, reading = DataSettings(**stored["data"]), LogSettings(**stored["log"])
         # It grows from one export to the next.
         self.position: int = self.timeline.end if self.timeline.has_clock else log["log"]["rows"]
@@ -87,7 +88,7 @@ class EventReader:
             self.purchase = max(self.types.predicted, key=lambda name: meaning_of_event(name) == Meaning.PURCHASE)
 
     def users(self, ids: Iterable[str | int | None]) -> list[str | None]:
-        """As the log spells them. None for a placeholder, under which strangers' purchases would be pooled."""
+        """As the log spells them. None for one who was erased, or a placeholder, which would pool strangers."""
         return [self._user(id_) for id_ in self.customers.spelled([None if id_ is None else str(id_) for id_ in ids])]
 
     def read(self, given: list[Given]) -> list[Event]:
@@ -121,7 +122,9 @@ class EventReader:
         )
 
     def _user(self, id_: str | None) -> str | None:
-        if id_ is None or id_ in self._real:
+        if id_ is None or id_ in self.erased:
+            return None
+        if id_ in self._real:
             return id_
         if id_ in self._placeholders[USER] or _NO_USER.match(id_):
             return None

@@ -21,7 +21,7 @@ class Neighbourhood:
     @classmethod
     def of(cls, vectors: csr_array, habits: csr_array, customers_an_item: int) -> Self:
         """Both are [customers, items]. The `vectors` decide who is similar."""
-        return cls(largest(unit_rows(vectors, 2).T.tocsr(), customers_an_item), habits, _signatures(vectors))
+        return cls(largest(unit_rows(vectors, 2).T.tocsr(), customers_an_item), habits, signatures_of(vectors))
 
     @classmethod
     def from_weights(cls, weights: Tensors) -> Self:
@@ -34,11 +34,11 @@ class Neighbourhood:
     def votes(self, vectors: csr_array, neighbours: int) -> csr_array:
         """[customers, items]: the mean of each one's neighbours' habits, weighed by their cosines."""
         cosines = product(vectors, self.inverted_index)
-        others = only(cosines, self.signatures[cosines.indices] != _signatures(vectors)[rows_of(cosines)])
+        others = only(cosines, self.signatures[cosines.indices] != signatures_of(vectors)[rows_of(cosines)])
         return product(unit_rows(largest(others, neighbours), 1), self.habits)
 
 
-def _signatures(matrix: csr_array) -> Ints:
+def signatures_of(matrix: csr_array) -> Ints:
     """A hash of each row's set of columns."""
     mixed = (matrix.indices + np.int64(1)) * 0x2545F4914F6CDD1D
     return np.diff(np.append(0, ((mixed ^ (mixed >> 29)) * 0x3C79AC492BA7B653).cumsum())[matrix.indptr])

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from distrec.data.erasure.erased import Erased
 from distrec.data.reading.id_tables import KEY, IdTable
 from distrec.data.schema import ITEM, QUERY, USER
 from distrec.recommend.rules.rules import Rules
@@ -34,11 +35,12 @@ def write_rules(rules: Rules, run: Location, lists: str) -> None:
     artifact = Artifact(run / RULES, RULES, lists)
     if artifact.finished(overwrite=True):
         return
+    erased = Erased.of(run)
     with artifact.writing() as draft:
         for number, (_, table) in enumerate(rules.tables):
             for part, frame in enumerate((table.rows, *table.owners)):
                 with draft.file(f"table-{number}-{part}.parquet").create() as sink:
-                    frame.write_parquet(sink)
+                    erased.removed_from(frame, KEY if table.key == USER else USER).write_parquet(sink)
         if rules.catalog is not None:
             with draft.file(_CATALOG).create() as sink:
                 rules.catalog.write_parquet(sink)

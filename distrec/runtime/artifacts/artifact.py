@@ -49,7 +49,7 @@ class Artifact:
         A `resumable` draft outlives a failure or a kill, and the next try at the same fingerprint finds its files.
         Write those that it will trust through `Location.replacing`, so that each is whole or absent.
         """
-        drafts = self._drafts()
+        drafts = self.drafts()
         with naming_full_disk(self.folder), locked(self.folder, drafts.lock) as confirm_lock:
             token = self._resumable_token() if resumable else secrets.token_hex(4)
             drafts.sweep(keep=token)
@@ -85,16 +85,18 @@ class Artifact:
                 "Move them, or choose a new or empty folder."
             )
 
-    def _drafts(self) -> DiskDrafts | StoreDrafts:
+    def drafts(self) -> DiskDrafts | StoreDrafts:
         return DiskDrafts(self.folder) if self.folder.is_local else StoreDrafts(self.folder, self.kind)
+
+    def clear_drafts(self) -> None:
+        if (drafts := self.drafts()).tokens():
+            with locked(self.folder, drafts.lock):
+                drafts.sweep()
 
     def _clear_leftovers(self) -> None:
         """A writer that was killed just after its manifest has left the output that it replaced."""
-        drafts = self._drafts()
         with suppress(OSError, InputError):  # the folder is read-only, or another job is at work in it
-            if drafts.tokens():
-                with locked(self.folder, drafts.lock):
-                    drafts.sweep()
+            self.clear_drafts()
 
     def _resumable_token(self) -> str:
         """It changes with the old output, so that damaged files are not resumed when they are made again."""

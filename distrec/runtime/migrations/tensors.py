@@ -42,6 +42,16 @@ def model_components(model: Record, files: dict[str, Tensors]) -> tuple[Record, 
     return specs, files | {"features.safetensors": store, "rankers.safetensors": weights}
 
 
+def personal_tables(model: Record) -> dict[str, tuple[str, str, str]]:
+    """By file, as stored: the names of any single baskets and of their index, and the prefix of any neighbourhood."""
+    tables = {
+        "features.safetensors": ("baskets.baskets", "baskets.inverted_index", "customers."),
+        "second-stage.safetensors": ("baskets", "holders", ""),
+        "customers.safetensors": ("", "", ""),
+    } | ({"weights.safetensors": ("", "", "")} if model["model"] == "tifu-knn" else {})
+    return {file: names for file, names in tables.items() if file in model["files"]}
+
+
 def _as_ranker(network: Tensors) -> Tensors:
     """Both networks were `prior + mlp(z) + w·z`, in which the second stage's had no w and no last bias."""
     layers = ("hidden", "output") if "hidden.weight" in network else ("first", "second", "output")

@@ -1,19 +1,25 @@
 """Finished lists as one file, for a program or a spreadsheet. One part is in memory at a time."""
 
+import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import PurePosixPath
+from functools import partial
+from itertools import chain
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import polars as pl
 import pyarrow.parquet as pq
 
+from distrec.data.erasure.erased import Erased
+from distrec.data.reading.files import reading
 from distrec.data.schema import ARM, ITEM, ITEMS, QUERY, RANK, SCORE, SOURCE
 from distrec.runtime.artifacts import Manifest
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import PART
 
-_IDS = (QUERY, ITEM)
+_IDS, _LINE = (QUERY, ITEM), "line"
 _FORMULA = r"^\s*[=+\-@]"
 # A spreadsheet that expects another separator ignores our quotes, and may begin a cell after any of these.
 _CELL_MAY_BEGIN = r"[;\t\r\n]"
@@ -45,6 +51,37 @@ def write_lists(lists: Manifest, out: Location, wide: bool, spreadsheet: bool) -
     with out.replacing() as file, file.create() as sink:
         sink.write(_BYTE_ORDER_MARK * spreadsheet)
         _WRITERS[ending](iter(parts), sink)
+
+
+def erase_from_file(file: Location, erased: Erased) -> int:
+    """From one that `write_lists` wrote, if it is still there. Returns how many of them had a list."""
+    if not file.exists():
+        return 0
+    ending, gone = PurePosixPath(file.name).suffix.lower(), set[str]()
+    mark = _BYTE_ORDER_MARK * (file.open().read(len(_BYTE_ORDER_MARK)) == _BYTE_ORDER_MARK)
+
+    def others(rows: pl.DataFrame) -> pl.DataFrame:
+        ids = rows[_LINE].str.json_path_match(f"$.{QUERY}") if ending == ".jsonl" else rows[QUERY]
+        if mark:
+            ids = ids.str.strip_prefix("'").str.replace_all(f"({_CELL_MAY_BEGIN})'", "${1}")
+        gone.update(ids.filter(theirs := erased.among(ids)))
+        return rows.filter(~theirs)
+
+    with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+        path, copy = file.on_disk(Path(scratch)), Location.parse(Path(scratch, "copy"))
+        scan: Any = {".csv": partial(pl.scan_csv, infer_schema=False), ".jsonl": partial(pl.scan_lines, name=_LINE)}
+        with reading(str(file), "Export it again, or remove it."), copy.create() as sink:
+            rows = scan.get(ending, pl.scan_parquet)(path, glob=False)
+            parts = map(others, chain([rows.collect_schema().to_frame()], rows.collect_batches()))
+            sink.write(mark)
+            (_write_lines if ending == ".jsonl" else _WRITERS[ending])(parts, sink)
+        for info in file.parent.children():  # what a killed writer left
+            if re.fullmatch(rf"\.{re.escape(file.name)}\.[0-9a-f]{{8}}", info.base_name):
+                file.at(info.path).remove()
+        if gone:
+            with file.replacing() as target:
+                copy.copy_to(target)
+    return len(gone)
 
 
 def formula_like_id(lists: Manifest) -> str | None:
@@ -83,6 +120,11 @@ def _write_csv(parts: Iterator[pl.DataFrame], sink: Any) -> None:
 def _write_json_lines(parts: Iterator[pl.DataFrame], sink: Any) -> None:
     for part in parts:
         sink.write(part.write_ndjson().encode())
+
+
+def _write_lines(parts: Iterator[pl.DataFrame], sink: Any) -> None:
+    for part in parts:
+        sink.write((part[_LINE] + "\n").str.join().item().encode())
 
 
 def _write_parquet(parts: Iterator[pl.DataFrame], sink: Any) -> None:

@@ -64,7 +64,8 @@ class LiveEvents:
 
     def _go_on(self, versions: Sequence[RecentEvents]) -> None:
         """A sweep begins at the next call, by when the other replicas will have switched too."""
-        due = [each.reader.customers.prepared.fingerprint for each in versions], time.monotonic() // _SWEEP_EVERY
+        logs = [(each.reader.customers.prepared.fingerprint, each.reader.erased.digest) for each in versions]
+        due = logs, time.monotonic() // _SWEEP_EVERY
         if due != self._swept:
             self._sweep, self._swept = self._sweeping(versions), due
             return
@@ -79,6 +80,7 @@ class LiveEvents:
                 events, oldest = self.store.of_users(users), time.time_ns() // 1000 - KEPT_DAYS * DAY
                 absorbed = set.intersection(*(each.absorbed(events) for each in versions))
                 needed = {event for event in _latest(events) if event.arrival > oldest} - absorbed
+                needed -= {event for event in needed if event.user in versions[0].reader.erased}  # taken in meanwhile
                 if spent := [event for event in events if event not in needed]:
                     self.store.remove(spent)
                 yield

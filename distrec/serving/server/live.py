@@ -23,7 +23,7 @@ __all__ = ["LiveModel", "ServingJob"]
 class LiveModel:
     def __init__(self, job: ServingJob, gpus: Gpus = ()) -> None:
         self.events = LiveEvents(job.events) if job.events else None
-        self.impressions = Impressions(job.impressions) if job.impressions else None
+        self.impressions = Impressions(job.impressions, job.source) if job.impressions else None
         self._usual, self._split = Follower(job, gpus, self.events), job.experiment.split if job.experiment else None
         self._arms = {
             name: Follower(job.arms[name], gpus, self.events, arm, self._usual)

@@ -5,6 +5,7 @@ from distrec.recommend.recommender import Recommender
 from distrec.workflows.api.contract import check_model
 from distrec.workflows.api.evaluating import Report, evaluate, publish, report
 from distrec.workflows.api.fitting import fit, load, refresh
+from distrec.workflows.api.forgetting import forget
 from distrec.workflows.api.lifting import Lift, lift
 from distrec.workflows.api.tuning import Tuning, tune
 
@@ -17,6 +18,7 @@ __all__ = [
     "check_model",
     "evaluate",
     "fit",
+    "forget",
     "lift",
     "load",
     "publish",

@@ -1,0 +1,1 @@
+"""`forget`: erasing customers from runs, stores and wherever their lists went."""
