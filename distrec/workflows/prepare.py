@@ -45,7 +45,9 @@ def prepare(
     unit = earlier.unit if earlier else run.config.model(offered).kind.reads or offered
     run.claim()
     related = map(Location.parse, filter(None, (run.config.publish.to, run.config.train.warm_start)))
-    log.erased = Erased.of(run.folder, run.folder.parent, *related, *([earlier.manifest.folder.parent] if earlier else ()))
+    log.erased = Erased.of(
+        run.folder, run.folder.parent, *related, *([earlier.manifest.folder.parent] if earlier else ())
+    )
     tasks, map_ = _on_ray(run) if run.may_use_ray and run.cluster.is_named else (0, map)
 
     hints = {"has_users": USER in log.schema, "digest_without_amounts": partial(log.fingerprint, map_, amounts=False)}

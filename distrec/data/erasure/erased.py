@@ -20,7 +20,7 @@ from distrec.runtime.location import Location
 from distrec.runtime.run_layout import ERASED
 from distrec.runtime.store.version import is_version
 
-_QUOTED = re.compile(r"""\b(user|customer|such as|and) ('|"|&#39;|&#34;)(.+?)\2""")  # as notes name an id
+_QUOTED = re.compile(r"""\b(user|customer|basket|such as|and) ('|"|&#39;|&#34;)(.+?)\2""")  # as notes name an id
 _BUCKET_DIGITS = 5  # of a quick hash, which spares nearly every other id the slow one
 
 
@@ -90,7 +90,8 @@ class Erased:
     def _unnamed(self, match: re.Match[str]) -> str:
         id_ = html.unescape(match[3]) if match[2].startswith("&") else match[3]
         id_ = id_.encode("latin-1", "backslashreplace").decode("unicode_escape", "ignore")
-        return f"{match[1]} (erased)" if id_ in self else match[0]
+        parts = id_, *re.split(r"[|\x1f]", id_)  # a basket's key may be a user and a date
+        return f"{match[1]} (erased)" if any(part in self for part in parts) else match[0]
 
     @property
     def _record(self) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """Checks on all of a log's ids: placeholders, twins, unsplit lists, and order numbers that were used again."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -12,6 +12,7 @@ import polars as pl
 from distrec.data.preparing.executor import Executor
 from distrec.data.preparing.hashing import HASH, run_begins, run_offsets
 from distrec.data.preparing.spill import Partition
+from distrec.data.ragged import Ints
 from distrec.data.reading.columns import LogSettings
 from distrec.data.reading.formats.table import shortened
 from distrec.data.reading.id_repairs import IdRepairs
@@ -19,6 +20,7 @@ from distrec.data.reading.item_lists import refuse_unsplit_lists
 from distrec.data.reading.orders import ORDER_SPAN
 from distrec.data.reading.spellings import Spelling, loose, one_spelling
 from distrec.data.schema import BASKET, COUNT, ITEM, TIME, USER
+from distrec.data.vocabulary import Vocabulary
 
 _NULLS = (
     r"null|none|nil|nan|<?na>?|#?n/a|\\n|undefined|unknown|missing|empty|\(?(?:not.?set|blank|null|none)\)?|[-?.#*]+"
@@ -42,6 +44,7 @@ class BasketCounts:
     resumed: int = 0  # much later, and not plainly by the same user
     placeholders: list[Any] = field(default_factory=list)
     fillers: list[Any] = field(default_factory=list)  # such as 0, that many users share
+    largest: list[tuple[int, str]] = field(default_factory=list)  # their rows and ids
 
     @classmethod
     def of(cls, rows: pl.DataFrame) -> Self:
@@ -56,7 +59,8 @@ class BasketCounts:
         shared, firsts = ids.filter(goes_on & changes).value_counts(name=COUNT), ids.filter(~goes_on)
         fillers = shared.filter(pl.col(BASKET).cast(pl.String).str.contains(_FILLER), pl.col(COUNT) >= _FEWEST_REUSED)
         words = firsts.filter(firsts.str.contains(PLACEHOLDER[BASKET])) if ids.dtype == pl.String else ids[:0]
-        return cls(len(firsts), len(shared), resumed, list(words), list(fillers[BASKET]))
+        largest = _commonest(firsts, np.diff(run_offsets(ids)))
+        return cls(len(firsts), len(shared), resumed, list(words), list(fillers[BASKET]), largest)
 
     def add(self, later: Self) -> None:
         for name, value in vars(later).items():
@@ -140,6 +144,24 @@ class IdChecks:
                 f"Rows whose {role} is {listed} have no {role}. If that is a real id, name it in log.real_ids."
             ] = None
         return bool(ids)
+
+
+def far_too_common(items: Vocabulary, baskets: BasketCounts) -> Iterator[str]:
+    """Such an id may be a placeholder of the shop's own."""
+    for role, count, found in (
+        (ITEM, len(items), _commonest(items.ids, items.counts)),
+        (BASKET, baskets.baskets, sorted(baskets.largest, reverse=True)),
+    ):
+        if count >= _FEWEST and found[0][0] > max(5 * found[1][0], _FEWEST):
+            yield (
+                f"Warning: the {role} {shortened(found[0][1])!r} has {found[0][0]:,} rows, and no other has over "
+                f"{found[1][0]:,}. If it stands for no {role}, name it in log.missing."
+            )
+
+
+def _commonest(ids: pl.Series, counts: Ints) -> list[tuple[int, str]]:
+    top = pl.DataFrame({COUNT: counts, "id": ids}).top_k(2, by=[COUNT, "id"])
+    return sorted(top.cast({"id": pl.String}).rows(), reverse=True)
 
 
 def _users(sampled: int, part: Partition) -> tuple[int, pl.Series, pl.DataFrame]:

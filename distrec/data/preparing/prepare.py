@@ -12,7 +12,7 @@ from distrec.data.preparing.atem_protocol import cut_as_in_paper
 from distrec.data.preparing.customers import CustomerPlan, write_customers
 from distrec.data.preparing.events import tidy_events
 from distrec.data.preparing.executor import Executor
-from distrec.data.preparing.id_checks import IdChecks
+from distrec.data.preparing.id_checks import IdChecks, far_too_common
 from distrec.data.preparing.intake import Intake, take_in
 from distrec.data.preparing.items import code_items
 from distrec.data.preparing.limits import check_catalog, check_groups
@@ -79,6 +79,7 @@ def write_prepared(
     items = code_items(events, cuts, settings.min_count, executor, settings.max_basket_share if are_orders else 1)
     intake.dropped.update({settings.carrier_reason(item): rows for item, rows in items.carriers.items()})
     intake.dropped[settings.rare_reason] += events.rows - int(items.full.counts.sum()) - sum(items.carriers.values())
+    intake.notes += far_too_common(items.full, events.baskets)
     windows = None if unit == BASKETS else Windows(settings.future, sliding=not settings.follows_mdn)
     slices = write_shards(events, cuts, items.codes, windows, draft, executor)
     if not slices[TRAIN].instances:

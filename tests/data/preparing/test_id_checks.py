@@ -134,3 +134,11 @@ def test_zeros_that_the_log_has_lost_count_only_where_few_ids_have_them(tmp_path
     assert items.decode(items.encode("0" + asked["item"])).cast(str).equals(asked["item"])
     assert (customers.find("0" + asked["user"])[1] == customers.find(asked["user"])[1]).all()
     assert items.encode("0" + asked["item"][:1]) == customers.find("0" + asked["user"][:1])[1] == -1
+
+
+@pytest.mark.parametrize("role", ["item", "basket"])
+def test_an_id_that_is_far_more_common_than_the_rest_is_named(tmp_path, role):
+    log = late(role, pl.lit("77777")).drop("user", "time")
+    for rows, is_named in (log, True), (LOG, False):
+        notes = prepared_in(tmp_path, rows, "baskets" if role == "basket" else "histories", 2, shard_rows=700).manifest
+        assert any(f"the {role} '77777' has" in note for note in notes["log"]["notes"]) == is_named
