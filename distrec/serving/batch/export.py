@@ -99,7 +99,7 @@ def parts_in(lists: Manifest, columns: list[str] | None = None) -> Iterator[pl.D
 
 
 def row_a_query(part: pl.DataFrame, *constants: str) -> pl.DataFrame:
-    return part.group_by(QUERY, *[ARM] * (ARM in part), *constants, maintain_order=True).agg(
+    return part.group_by(QUERY, *constants, *[ARM] * (ARM in part), maintain_order=True).agg(
         items=ITEM, scores=SCORE, sources=SOURCE
     )
 
