@@ -8,12 +8,14 @@ from typing import Any, Self
 
 import polars as pl
 
+from distrec.data.erasure.erased import Erased
 from distrec.data.purchase_shards import Customers
 from distrec.data.purchases import Timeline
 from distrec.data.reading.catalog import open_items, read_items
 from distrec.data.reading.formats.headers import Layout
 from distrec.data.reading.log import LogSettings, Source
 from distrec.data.reading.offers import as_stores, offer_chunks, store_column
+from distrec.data.reading.spellings import Spelling
 from distrec.data.schema import END, ITEM, START, STORE, USER
 from distrec.data.vocabulary import Vocabulary
 from distrec.features.offers import EVERY_STORE, Details, Offers, day_after, first_day_read
@@ -62,6 +64,8 @@ class SideInputs:
         header = store_column(self.users.tables[0])
         table = read_items(self.users, self.log, {header: "category"} if header else None, USER)
         rows = table.rows
+        if erased := Erased.of(customers.prepared.folder.parent):
+            rows = rows.filter(~erased.among(rows[USER], Spelling.of(customers.shard(0).users)))
         if not (known := int(customers.knows(rows[USER]).sum())):
             raise InputError(
                 f"{self.users.tables[0].name} binds no list: its users, such as {rows[USER].first()!r}, are none of "

@@ -37,7 +37,9 @@ def with_secret(log, user="u7"):
 
 
 LOG = with_secret(shop_log().filter(pl.col("user").str.slice(1).cast(int) < 120).drop("order_number"))
-USERS = LOG.select(pl.col("user").unique().sort()).with_columns(town=pl.format("town {}", pl.row_index() % 3))
+USERS = LOG.select(pl.col("user").unique().sort().replace(SECRET, f"{SECRET} ")).with_columns(
+    town=pl.format("town {}", pl.row_index() % 3)
+)
 
 
 def stored_rows(folder):
@@ -91,7 +93,7 @@ def made(tmp_path_factory):
     run, rankers = folder / "runs/first", {"train.second_stage": True, "train.customers": True}
     distrec.fit(LOG, users=USERS, out=run, settings=QUICK | rankers | {"train.epochs": 1})
     distrec.report(run, settings={"evaluate.baselines": "popular"})
-    USERS.select("user", item=pl.lit("g0-05")).write_csv(inputs / "deny.csv")
+    USERS.select(pl.col("user").str.strip_chars(), item=pl.lit("g0-05")).write_csv(inputs / "deny.csv")
     (inputs / "test.toml").write_text('name = "test"\narms.a.share = 50\narms.b.share = 50')
     options = "-k=3", f"--deny={inputs}/deny.csv", f"--experiment={inputs}/test.toml"
     assert main(["score", str(run), f"--out={run}/lists", *options]) == 0

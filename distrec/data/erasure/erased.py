@@ -14,6 +14,7 @@ import polars as pl
 
 from distrec.data.preparing.hashing import Hashes, stable_hash
 from distrec.data.reading.formats.table import shortened
+from distrec.data.reading.spellings import Spelling
 from distrec.runtime.checksum import fingerprint, sealed, unsealed
 from distrec.runtime.errors import InputError
 from distrec.runtime.location import Location
@@ -66,8 +67,10 @@ class Erased:
     def digest(self) -> str | None:
         return fingerprint(self._record) if self else None
 
-    def among(self, ids: pl.Series) -> pl.Series:
-        """Which of these ids are theirs, compared as text."""
+    def among(self, ids: pl.Series, spelling: Spelling | None = None) -> pl.Series:
+        """Which of these ids are theirs, as text. A table beside the log may not keep to the log's `spelling`."""
+        if spelling:
+            return self.among(ids) | self.among(spelling.apply(ids.cast(pl.String)))
         if not (self and ids.count()):
             return pl.repeat(False, len(ids), eager=True)
         text, found = ids.cast(pl.String), list[str]()
@@ -90,7 +93,7 @@ class Erased:
     def _unnamed(self, match: re.Match[str]) -> str:
         id_ = html.unescape(match[3]) if match[2].startswith("&") else match[3]
         id_ = id_.encode("latin-1", "backslashreplace").decode("unicode_escape", "ignore")
-        parts = id_, *re.split(r"[|\x1f]", id_)  # a basket's key may be a user and a date
+        parts = id_, *re.split(r"[:\x1f]", id_)  # a basket's key may be a user and a date
         return f"{match[1]} (erased)" if any(part in self for part in parts) else match[0]
 
     @property

@@ -11,6 +11,7 @@ from distrec.data.erasure.erased import Erased
 from distrec.data.erasure.prepared import ERASURES, customers_of, erase_from_log
 from distrec.data.prepared import Prepared
 from distrec.data.reading.id_tables import KEY
+from distrec.data.reading.spellings import Spelling
 from distrec.data.schema import ITEM, QUERY, USER
 from distrec.recommend.bundle import KIND as MODEL
 from distrec.recommend.erasure import keep_to_log
@@ -46,8 +47,11 @@ def erase_from_run(run: Location, erased: Erased) -> Counter[str]:
     models = [stages[stage] for stage in (EVALUATED, FINAL) if stage in stages]
     is_stale = not log or any(model["prepared"] != log.manifest.fingerprint for model in models)
     _clear_unfinished(run)
-    _redact_reports(run, erased, may_show_them=is_stale or bool(log and erased.among(customers_of(log)).any()))
-    counts = sum((erase_from_tables(stages[stage], erased) for stage in (LISTS, RULES) if stage in stages), Counter())
+    customers = customers_of(log) if log else pl.Series(dtype=pl.String)
+    _redact_reports(run, erased, may_show_them=is_stale or erased.among(customers).any())
+    counts, spelling = Counter[str](), Spelling.of(customers) if len(customers) else None
+    for stage in stages.keys() & {LISTS, RULES}:
+        counts += erase_from_tables(stages[stage], erased, spelling if stage == RULES else None)
     if log:
         with _redacting(log.manifest, erased) as draft:
             counts += erase_from_log(log, erased, draft)
@@ -58,7 +62,7 @@ def erase_from_run(run: Location, erased: Erased) -> Counter[str]:
         log = Prepared.open(run / PREPARED)
     for model in models:
         with _redacting(model, erased) as draft:
-            counts |= _erase_rows(model, erased, draft)
+            counts |= _erase_rows(model, erased, draft, spelling)
             erasures = log.manifest.content.get(ERASURES, 0) if log else 0
             if log and (is_stale or erasures != model.content.get(ERASURES, 0)):
                 keep_to_log(model, log, draft)
@@ -71,10 +75,10 @@ def erase_from_run(run: Location, erased: Erased) -> Counter[str]:
     return counts
 
 
-def erase_from_tables(manifest: Manifest, erased: Erased) -> Counter[str]:
+def erase_from_tables(manifest: Manifest, erased: Erased, spelling: Spelling | None = None) -> Counter[str]:
     """Of lists, an audience or rules."""
     with revising(manifest) as draft:
-        return _erase_rows(manifest, erased, draft)
+        return _erase_rows(manifest, erased, draft, spelling)
 
 
 @contextmanager
@@ -85,13 +89,13 @@ def _redacting(manifest: Manifest, erased: Erased) -> Iterator[Draft]:
         yield draft
 
 
-def _erase_rows(manifest: Manifest, erased: Erased, draft: Draft) -> Counter[str]:
+def _erase_rows(manifest: Manifest, erased: Erased, draft: Draft, spelling: Spelling | None) -> Counter[str]:
     counts, rows_gone = Counter[str](), 0
     for name in manifest.names():
         if not (held := _personal_column(manifest, name)):
             continue
         (column, what), content = held, manifest.file(name).open().read()
-        if (theirs := erased.among(ids := pl.read_parquet(content, columns=[column])[column])).any():
+        if (theirs := erased.among(ids := pl.read_parquet(content, columns=[column])[column], spelling)).any():
             with draft.file(name).create() as sink:
                 pl.read_parquet(content).filter(~theirs).write_parquet(sink)
             counts[what] += ids.filter(theirs).n_unique() if what == LISTS else int(theirs.sum())
