@@ -2,7 +2,7 @@
 
 python -m benchmarks.warehouses [read write forget size] [--events 20_000_000] [--run RUN]
 
-`forget` and `size` take a finished RUN with lists, which they copy, or else make one of the demo's log.
+`forget` copies a finished RUN, or the demo's. `size` trains on a twelfth of the demo's households, with its catalog.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.commands import timed
+from benchmarks.logs import journey_sales
 from benchmarks.prepare_speed import in_fresh_process, measure
 from benchmarks.synthetic import write_planted_log
 
@@ -85,12 +86,16 @@ def forget(run: Path, folder: Path) -> None:
         shutil.rmtree(copy)
 
 
-def size(run: Path, folder: Path) -> None:
+def size(folder: Path) -> None:
+    """With no lists, which are small."""
+    import distrec
     from distrec.recommend.packing import packed
     from distrec.runtime.location import Location
     from distrec.runtime.store import Snapshot, Store
 
-    plain = Snapshot.of(Location.parse(run))
+    log, items = journey_sales(folder)
+    distrec.fit(log.filter(pl.col("user") % 12 == 0), items=items, epochs=1, out=folder / "sized")
+    plain = Snapshot.of(Location.parse(folder / "sized"))
     for name, snapshot in ("a plain copy", plain), ("a version", packed(plain, folder)):
         Store.open(Location.parse(folder / name)).add(snapshot, keep=2)
         total = sum(file.stat().st_size for file in (folder / name).rglob("*") if file.is_file())
@@ -105,13 +110,13 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch, finished = Path(name), arguments.run
-        if not finished and {"forget", "size"} & set(arguments.parts):
+        if not finished and "forget" in arguments.parts:
             timed("demo", "--out", finished := scratch / "demo")
         parts = {
             "read": lambda: read(scratch, arguments.events),
             "write": write,
             "forget": lambda: forget(finished, scratch),
-            "size": lambda: size(finished, scratch),
+            "size": lambda: size(scratch),
         }
         for part in arguments.parts:
             parts[part]()
