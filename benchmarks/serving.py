@@ -2,26 +2,35 @@
 
 python -m benchmarks.serving RUN
 
-It starts its own server on 127.0.0.1. Each client sends its next request when its last is answered.
+It starts its own servers on 127.0.0.1. Each client sends its next request when its last is answered. For a run with
+customers, a server with no events and no impressions then takes turns with one that has both.
 """
 
 import argparse
 import asyncio
 import os
+import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import aiohttp
 import numpy as np
 import psutil
+import requests
 
 import distrec
-from benchmarks.timing import use_threads
+from benchmarks.timing import median_seconds, use_threads
+from tests.servers import redis_server
 from tests.serving.server.server import running_server
 
 K, LARGEST_BASKET, WARM_UP = 10, 10, 100
 CLIENTS = (1, 8, 64)
 MOST_SECONDS = 60  # for each number of clients
+EVENTS_A_BATCH, EVENT_BATCHES = 100, 300
 
 Basket = list[str | int]
 
@@ -30,18 +39,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=os.path.abspath)
     parser.add_argument("--requests", type=int, default=2000, help="for each number of clients")
+    parser.add_argument("--redis", action="store_true", help="keep events in a Redis that syncs each write")
     arguments = parser.parse_args()
     use_threads(1)
     model = distrec.load(arguments.run)
     baskets = random_baskets(model, arguments.requests)
     print(f"{model}, load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    print("| Clients | Median, ms | 99th percentile, ms | QueryBatch a second | Mean batch | CPU ms a request |")
+    print("| Clients | Median, ms | 99th percentile, ms | Requests a second | Mean batch | CPU ms a request |")
     in_process(model, baskets[:WARM_UP])
     began, cpu_before = time.perf_counter(), time.process_time()
     latencies = in_process(model, baskets)
     print_row("1, in process", latencies, time.perf_counter() - began, 1, time.process_time() - cpu_before)
-    with running_server(arguments.run, "-k", K) as (server, port):
+    with ExitStack() as stack:
+        server, port = stack.enter_context(running_server(arguments.run, "-k", K, "--events", "none"))
         asyncio.run(over_http(server, port, baskets))
+        if customers := model._bundle.customers:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(dir=Path(arguments.run).parent))
+            redis = redis_server(folder, "--appendonly", "yes", "--appendfsync", "always")
+            events = stack.enter_context(redis) if arguments.redis else f"{folder}/events.sqlite"
+            options = "-k", K, "--events", events, "--impressions", f"{folder}/shown"
+            _, live_port = stack.enter_context(running_server(arguments.run, *options))
+            live_loop(port, live_port, customers.shard(0).users.to_list(), baskets)
     print(f"load average {os.getloadavg()[0]:.1f} at the end")
 
 
@@ -87,6 +105,38 @@ async def over_http(server: psutil.Process, port: int, baskets: list[Basket]) ->
             seconds, latencies = time.perf_counter() - began, [latency for own in each for latency in own]
             mean_batch = len(latencies) / (await batches() - batches_before)
             print_row(str(clients), latencies, seconds, mean_batch, cpu_seconds(server) - cpu_before)
+
+
+def live_loop(plain: int, live: int, users: list[str | int], baskets: list[Basket]) -> None:
+    """Of the servers on those ports. Every other customer has just bought a basket."""
+    session, quiet, buyers = requests.Session(), users[::2], users[1::2]
+
+    def post(port: int, path: str, bodies: Iterator[dict[str, Any]]) -> None:
+        session.post(f"http://127.0.0.1:{port}{path}", json=next(bodies)).raise_for_status()
+
+    def batches_of(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        return ({"events": events[first : first + EVENTS_A_BATCH]} for first in range(0, len(events), EVENTS_A_BATCH))
+
+    bought = [{"user": user, "item": item} for user, basket in zip(buyers, baskets, strict=False) for item in basket]
+    for batch in batches_of(bought):
+        post(live, "/events", iter([batch]))
+    print("| Median answer to | With neither, ms | With events and impressions, ms | Ratio |")
+    for name, bodies in {
+        "A visitor's cart": [{"items": basket} for basket in baskets],
+        "A customer": [{"user": user} for user in quiet[: len(baskets)]],
+        "A customer who has just bought": [{"user": user} for user in buyers[: len(baskets)]],
+    }.items():
+        rivals = {str(port): partial(post, port, "/recommend", iter(bodies)) for port in (plain, live)}
+        without, having = median_seconds({**rivals}, len(bodies) - 1).values()
+        print(f"| {name} | {1000 * without:.1f} | {1000 * having:.1f} | {having / without:.2f} |", flush=True)
+
+    picks = np.random.default_rng(0).integers(0, (len(users), len(bought)), (EVENT_BATCHES * EVENTS_A_BATCH, 2))
+    distinct = [{"user": users[u], "item": bought[i]["item"], "basket": n} for n, (u, i) in enumerate(picks.tolist())]
+    batches, began = batches_of(distinct), time.perf_counter()
+    for _ in range(EVENT_BATCHES):
+        post(live, "/events", batches)
+    rate = len(distinct) / (time.perf_counter() - began)
+    print(f"{rate:,.0f} events a second, from one client in batches of {EVENTS_A_BATCH}")
 
 
 def cpu_seconds(server: psutil.Process) -> float:
