@@ -18,6 +18,7 @@ from distrec.recommend.lists import NO_HISTORIES
 from distrec.recommend.penalties import check_novelty
 from distrec.recommend.rules.lasting import published_rules
 from distrec.recommend.rules.rules import ItemRules, Rules
+from distrec.recommend.side_inputs import SideInputs
 from distrec.runtime.artifacts import fingerprint
 from distrec.runtime.errors import InputError, did_you_mean
 from distrec.runtime.location import Location
@@ -34,7 +35,13 @@ from distrec.workflows.run import Run
 
 _COUNTING = [name for name, model in BASELINES.items() if model.needs_users]
 _SETTINGS = [each.name for each in fields(ScoreSettings) if each.name not in ("queries", "per", "experiment")]
-_NEED_ODDS = ("boost", "value", "new_slots", "novelty")  # which a baseline does not take over from the command
+_NEED_ODDS = (
+    "boost",
+    "value",
+    "new_slots",
+    "novelty",
+    "variety",
+)  # which a baseline does not inherit
 
 
 class _ArmTable(BaseModel):
@@ -96,21 +103,21 @@ def _arm(table: _ArmTable, config: Config, source: Location) -> Arm:
             f"The baseline must be one of {', '.join(_COUNTING)}. Train any other with --model, and give that run as "
             "the version."
         )
-    dropped = (*_NEED_ODDS * bool(table.baseline), *("keep_seen",) * ("list" in given))
+    dropped = [*_NEED_ODDS * bool(table.baseline), *["keep_seen"] * ("list" in given)]
+    version = _version(table.version, config, source) if table.version else None
+    if version and "offers" not in bundle_manifest(live_run(version) / FINAL, config.classes).content:
+        dropped += ["offers", "on"]
     usual = {key: each for key, each in config.given.items() if key not in [f"score.{name}" for name in dropped]}
     settings = replace(config, given=usual).changed({f"score.{key}": each for key, each in given.items()}).score
-    return Arm(settings, _version(table.version, config, source) if table.version else None, table.baseline)
+    return Arm(settings, version, table.baseline)
 
 
 def _version(given: str, config: Config, source: Location) -> Location:
-    place = Location.parse(given)
-    if NAME.fullmatch(given):
-        folder = source.parent.parent if is_version(source) else source
-        store = Store.open(folder)
-        store = Store.open(Location.parse(config.publish.to)) if config.publish.to and not store.live else store
-        place = store.folder_of(store.find(given))
-    bundle_manifest(live_run(place) / FINAL, config.classes)
-    return place
+    if not NAME.fullmatch(given):
+        return Location.parse(given)
+    store = Store.open(source.parent.parent if is_version(source) else source)
+    store = Store.open(Location.parse(config.publish.to)) if config.publish.to and not store.live else store
+    return store.folder_of(store.find(given))
 
 
 @dataclass(frozen=True)
@@ -139,15 +146,16 @@ class ScoredExperiment:
         arms = {}
         for name, arm in experiment.arms.items():
             inputs, bundle = ScoreInputs.open(arm.settings, log, None, run.scratch), usual
-            own, made_from = inputs.rules, [inputs.fingerprint()]
+            side = SideInputs.open(arm.settings.users, arm.settings.offers, arm.settings.on, log, run.scratch)
+            own, made_from = inputs.rules, [inputs.fingerprint(), fingerprint(side.digests)]
+            manifest = bundle_manifest((live_run(arm.source) if arm.source else run.folder) / FINAL, run.config.classes)
             if arm.source:
-                manifest = bundle_manifest(live_run(arm.source) / FINAL, run.config.classes)
                 bundle, own = Bundle.load(manifest), own.beside(published_rules(manifest.folder.parent))
                 bundle = replace(bundle, newer_table=usual.newer_table)
                 made_from.append(manifest.fingerprint)
             if bundle.customers is None or bundle.vocabulary.ids.dtype != usual.vocabulary.ids.dtype:
                 raise InputError(f"The arm {name!r} has no customers, or item ids of another type than the others'.")
-            bundle = arm.model_from(bundle)
+            bundle = arm.model_from(bundle) if arm.baseline else side.applied_to(bundle, manifest)
             check_novelty(arm.settings.novelty, bundle.name)
             arms[name] = _Loaded(arm.settings, bundle, own.beside(rules).for_items_of(bundle), made_from)
             arms[name].rules.eligible.list_length(arm.settings.k)

@@ -67,8 +67,8 @@ def _job(source: Location, config: Config, console: Console) -> ServingJob:
 
 
 def _tried(job: ServingJob, console: Console) -> int:
-    """A model or a filter that cannot work is refused before Ray starts. Returns the bytes of the item vectors."""
-    model = LiveModel(job)
+    """A model or a file that cannot work is refused before Ray starts. Returns the bytes of the item vectors."""
+    model = LiveModel(job, say=console.say)
     if model.published_experiment and not job.experiment:
         console.say(
             f"Warning: only GET /users keeps to the experiment {model.published_experiment!r}. Add --experiment."

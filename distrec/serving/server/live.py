@@ -9,6 +9,7 @@ from distrec.data.query import customers_kind
 from distrec.data.recent.events import Given
 from distrec.data.schema import ARM, ITEM, RANK, SCORE
 from distrec.recommend.lists import NO_HISTORIES
+from distrec.recommend.side_inputs import Say
 from distrec.retrieval.search import Gpus
 from distrec.runtime.errors import InputError
 from distrec.serving.events.live import LiveEvents
@@ -21,12 +22,13 @@ __all__ = ["LiveModel", "ServingJob"]
 
 
 class LiveModel:
-    def __init__(self, job: ServingJob, gpus: Gpus = ()) -> None:
+    def __init__(self, job: ServingJob, gpus: Gpus = (), say: Say | None = None) -> None:
         self.events = LiveEvents(job.events) if job.events else None
         self.impressions = Impressions(job.impressions, job.source) if job.impressions else None
-        self._usual, self._split = Follower(job, gpus, self.events), job.experiment.split if job.experiment else None
+        self._usual = Follower(job, gpus, self.events, say)
+        self._split = job.experiment.split if job.experiment else None
         self._arms = {
-            name: Follower(job.arms[name], gpus, self.events, arm, self._usual)
+            name: Follower(job.arms[name], gpus, self.events, say, arm, self._usual)
             for name, arm in (job.experiment.arms if job.experiment else {}).items()
         }
         if self._split and not all(each.responder.bundle.customers for each in self._followers):
@@ -48,7 +50,7 @@ class LiveModel:
         return [answers[row] for row in range(len(bodies))]
 
     def published(self, user: str, store: str | None = None) -> Json:
-        """A list is made on the spot for a customer whom only live events tell of, or whose arm was not scored."""
+        """A list is made on the spot for a customer who has only events or attributes, or whose arm was not scored."""
         if not (lists := self._usual.lists):
             raise LookupError("The live run has no lists per user. POST /recommend with a user makes one.")
         missing, split = LookupError(f"There is no list for the user {user[:60]!r}."), self._split or lists.split
@@ -64,13 +66,14 @@ class LiveModel:
         answer["list"] = kind = (responder.settings.kind if arm in self._arms else None) or lists.kind
         if was_scored and (rows := lists[name]) is not None:
             return answer | {"items": responder.sifted(rows, name, store, customers_kind(kind) if has_events else None)}
-        if not was_scored or (has_events and split == self._split):
+        has_attributes = self._usual.responder.has_attributes(name)
+        if not was_scored or ((has_events or has_attributes) and split == self._split):
             k = responder.settings.k if arm in self._arms else lists.k
             if isinstance(
                 made := responder.answer([RequestBody(user=name, list=kind, k=k, store=store)])[0], InputError
             ):
                 raise made
-            if made["known_user"]:
+            if made["known_user"] or has_attributes:
                 return answer | {"items": made["items"]}
         raise missing
 

@@ -14,6 +14,7 @@ from distrec.data.query import ITEM_LIST_KINDS, Kind, ListKind, QueryBatch
 from distrec.data.ragged import MISSING, Ints, Ragged
 from distrec.data.schema import ITEM, RANK, SCORE, SOURCE, STORE, USER
 from distrec.data.vocabulary import UNKNOWN
+from distrec.features.offers import EVERY_STORE
 from distrec.recommend.bundle import Bundle, BundleManifest
 from distrec.recommend.lists import with_customers
 from distrec.recommend.reasons import reasons_for
@@ -83,6 +84,10 @@ class Responder:
                 is_kept &= request.among is None or request.among.contains(own, codes)
             rows = rows.filter(is_kept)
         return rows.with_columns(pl.int_range(1, pl.len() + 1).alias(RANK)).to_dicts()
+
+    def has_attributes(self, user: str) -> bool:
+        segments = self.bundle.store.segments
+        return bool(segments and segments.attributes.find(_as_text(USER, [user]))[0] != UNKNOWN)
 
     def _reranked(self, body: RerankBody) -> Json | InputError:
         request, described = self._request_of(body.user, body.store, body.cart)
@@ -159,7 +164,8 @@ class Responder:
                     for rule, bound in zip(ranker.rules.keyed, requests.bindings, strict=True)
                     if rule.key == STORE
                 )
-                answer["known_store"] = any(each != UNKNOWN for each in by_store)
+                has_offers = requests.stores is not None and bool(requests.stores[row] > EVERY_STORE)
+                answer["known_store"] = has_offers or any(each != UNKNOWN for each in by_store)
             if body.explain:
                 self._explain(answer["items"], requests.take(np.array([row])), found.items[row, : len(answer["items"])])
         return answers

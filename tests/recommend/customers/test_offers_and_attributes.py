@@ -1,6 +1,7 @@
 """A shop in which a week's offers sell, by store, and a customer's town decides their kind of goods."""
 
 import json
+import shutil
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -14,6 +15,8 @@ from distrec.data.vocabulary import Vocabulary
 from distrec.recommend.side_inputs import SideInputs
 from distrec.runtime.errors import InputError
 from tests.recommend.customers.shop import QUICK
+from tests.s3 import free_port
+from tests.serving.server.replica import Replica
 
 USERS, WEEKS, TOWNS, SIZE, FIRST = 240, 14, 4, 30, date(2024, 1, 1)
 DORMANT, STORES = "sun cream", ("north", "south")
@@ -112,6 +115,41 @@ def test_a_refresh_keeps_the_tables_and_the_variety_and_counts_the_segments_agai
     assert second._bundle.store.segments.buyers[:, [latest]].max() > USERS / 20
     with pytest.warns(UserWarning, match="every offer has ended"):
         distrec.refresh(tmp_path / "b", shop(WEEKS + 2), out=tmp_path / "c")
+
+
+def test_a_server_gives_the_lists_of_score_and_follows_the_offers_file(run, quick_cli, tmp_path):
+    run, users, offers = shutil.copytree(run, tmp_path / "run"), tmp_path / "users.csv", tmp_path / "offers.csv"
+    users_table(range(USERS + 2)).write_csv(users), offers_table([WEEKS + 1]).write_csv(offers)
+    (deny := tmp_path / "deny.txt").write_text("t3-0")
+    (arms := tmp_path / "arms.toml").write_text(
+        f'name = "x"\n[arms]\na = {{share = 40}}\nb = {{share = 30, on = "{NEXT_WEEK}", version = "{run}"}}\n'
+        'c = {share = 30, baseline = "own-top"}'
+    )
+    given = {"users": users, "offers": offers, "on": NEXT_WEEK + timedelta(7), "variety": 0.5, "list": "next"}
+    given |= {"deny": deny}
+    quick_cli("score", run, "--list", "next", "--out", run / "lists")
+    for settings in (given | {"experiment": arms}, given):
+        out = tmp_path / f"lists-{len(settings)}"
+        quick_cli("score", run, "--out", out, *(f"--{name}={each}" for name, each in settings.items()))
+        lists = pl.read_parquet(out / "*.parquet")
+        replica = Replica(run, **{f"score__{name}": each for name, each in settings.items()})
+        for user in (f"u{number}" for number in range(USERS - 16, USERS + 2)):
+            assert replica.listed(user=user) == lists.filter(query=user)["item"].to_list()
+    assert replica.listed(f"/users/{user}") == lists.filter(query=user)["item"].to_list()
+    assert replica.get("/users/stranger").status_code == 404
+
+    for number, store in enumerate(STORES):
+        answer = replica.post("/recommend", json={"user": "u0", "store": store, "k": 3, "variety": 0}).json()
+        assert answer["known_store"] and {each["item"] for each in answer["items"]} == {*on_offer(WEEKS + 1, number)}
+    offers_table([WEEKS + 1]).with_columns(item=pl.lit(DORMANT)).unique().write_csv(offers)
+    assert replica.health()["problem"] is replica.health()["problem"] is None
+    before = replica.listed(user="u0", variety=0)
+    assert before[0] == DORMANT
+
+    offers.write_text("item,start\no1,soon"), deny.write_text(before[1]), replica.health()
+    assert "item, start and end" in replica.health()["problem"]
+    assert replica.listed(user="u0", variety=0)[:2] == [DORMANT, before[2]]
+    assert "item, start and end" in quick_cli("serve", run, "--offers", offers, "--port", free_port(), status=2).stderr
 
 
 def test_a_run_keeps_no_attribute_as_written_and_no_small_segment_shows_its_purchases(run):
