@@ -23,7 +23,7 @@ COPY distrec distrec
 RUN uv build --wheel --out-dir /dist
 
 FROM base AS cpu
-RUN uv pip install --torch-backend cpu -r pyproject.toml --extra imf --extra serve boto3
+RUN uv pip install --torch-backend cpu -r pyproject.toml --extra imf --extra redis --extra serve boto3
 RUN --mount=from=wheel,source=/dist,target=/dist uv pip install --no-deps /dist/*.whl
 WORKDIR /home/ray
 COPY jobs jobs
@@ -32,7 +32,7 @@ USER 1000
 
 # The torch and FAISS wheels bring their own CUDA libraries. Only the driver comes from the host.
 FROM base AS cuda
-RUN uv pip install -r pyproject.toml --extra imf --extra serve boto3
+RUN uv pip install -r pyproject.toml --extra imf --extra redis --extra serve boto3
 RUN --mount=from=wheel,source=/dist,target=/dist uv pip install --no-deps /dist/*.whl
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 WORKDIR /home/ray

@@ -17,6 +17,8 @@ spec:
           image: distrec:cpu
           # With two replicas on the port, one answers while the other is replaced.
           command: [python, -m, distrec, serve, "s3://shop/store", --host, "0.0.0.0", --port, "8000", --workers, "2"]
+          # Pods share no disk, so live events need redis://HOST:PORT here. To record answers, add --impressions URI.
+          args: [--events, none]
           env:
             - name: DISTREC_TOKEN
               valueFrom:
