@@ -19,7 +19,7 @@ from distrec.training.examples import Labelled
 from distrec.training.validation import K
 
 Listed = tuple[Labelled, Candidates, Mask]  # deep lists with no variety, and which entries are no backfill
-_VARIETIES = [each / 100 for each in range(51)]
+_MOST, _MOST_BY_VECTORS = 50, 30  # hundredths. Of groceries with close vectors, only about half are of one type.
 _MOST_COST, _STANDARD_ERRORS = 0.02, 2
 
 
@@ -34,7 +34,9 @@ def affordable_variety(listed: Sequence[Listed], group: ProcessGroup) -> tuple[f
         expected, found = losses / plain.mean(1, keepdims=True).clip(min=1e-9)
         return float(expected.mean()), float(found.mean() - _STANDARD_ERRORS * found.std() / np.sqrt(len(found)))
 
-    best = _VARIETIES[bisect_left(_VARIETIES, True, 1, key=lambda each: max(costs(each)) >= _MOST_COST) - 1]
+    content = listed[0][0].pipeline.bundle.store.content
+    steps = range(1, 1 + (_MOST if content and content.categories.size else _MOST_BY_VECTORS))
+    best = bisect_left(steps, True, key=lambda each: max(costs(each / 100)) >= _MOST_COST) / 100
     return best, max(costs(best))
 
 
