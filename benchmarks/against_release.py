@@ -2,8 +2,7 @@
 
 python -m benchmarks.against_release COMMIT LOG --out FOLDER    # LOG is Parquet with basket, user, item and time
 
-`run` is the whole job, `workers` is `train` on one and on two one-thread workers, and `cart` is a known customer's
-cart in process. A small job first compiles each checkout's kernels.
+A small job first compiles each checkout's kernels.
 """
 
 import argparse
@@ -15,6 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.commands import HERE, checkout_of, timed
+from benchmarks.split import print_table
 
 _CARTS = """
 import statistics, sys, time
@@ -39,9 +39,9 @@ def main() -> None:
     parser.add_argument("commit")
     parser.add_argument("log", type=lambda text: Path(text).resolve())
     parser.add_argument("--out", type=lambda text: Path(text).resolve(), required=True, help="a new folder")
-    parser.add_argument("--work", nargs="+", choices=["run", "workers", "cart"], default=["run", "cart", "workers"])
+    parser.add_argument("--workers", action="store_true", help="also `train` on one and on two one-thread workers")
     arguments = parser.parse_args()
-    log, out, work = arguments.log, arguments.out, arguments.work
+    log, out = arguments.log, arguments.out
     checkouts = {"then": checkout_of(arguments.commit, out), "now": HERE}
     rows = pl.read_parquet(log)
     rows.filter(pl.col("user").is_in(rows["user"].unique().sort().head(1000).implode())).write_parquet(
@@ -49,18 +49,16 @@ def main() -> None:
     )
     for name, checkout in checkouts.items():
         timed("run", out / "few.parquet", "--out", out / f"few-{name}", checkout=checkout)
-    if "run" in work or "cart" in work:
-        then, now = (
-            timed("run", log, "--list", "next", "--out", out / name, checkout=at) for name, at in checkouts.items()
-        )
-        print(f"run: {now:.0f} s against {then:.0f} s, which is {now / then:.2f} of the time", flush=True)
-    if "cart" in work:
-        then, now = (cart_milliseconds(at, out / name, log) for name, at in checkouts.items())
-        print(f"a known customer's cart: {now:.1f} ms against {then:.1f} ms, which is {now / then:.2f}", flush=True)
-    if "workers" in work:
-        flags = "--set", "cluster.threads=1", "--workers"
-        one, two = (timed("train", log, *flags, count, "--out", out / f"workers-{count}") for count in (1, 2))
-        print(f"train: {one:.0f} s on one worker and {two:.0f} s on two, which is {one / two:.2f} times as fast")
+    figures, threads = {}, ("--set", "cluster.threads=1", "--workers")
+    figures["`run --list next`, s"] = [
+        timed("run", log, "--list", "next", "--out", out / name, checkout=at) for name, at in checkouts.items()
+    ]
+    figures["A known customer's cart, ms"] = [cart_milliseconds(at, out / name, log) for name, at in checkouts.items()]
+    table = [[name, f"{now:.3g}", f"{then:.3g}", f"{now / then:.2f}"] for name, (then, now) in figures.items()]
+    print_table(["", "Now", f"Release {arguments.commit}", "Ratio"], table)
+    if arguments.workers:
+        one, two = (timed("train", log, *threads, count, "--out", out / f"workers-{count}") for count in (1, 2))
+        print(f"\n`train` takes {one:.0f} s on one worker of one thread, and {two:.0f} s on two.")
 
 
 if __name__ == "__main__":

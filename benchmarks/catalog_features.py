@@ -12,9 +12,7 @@ from scipy import sparse
 
 from benchmarks import protocols
 from benchmarks.commands import train_and_score
-from benchmarks.split import K, Split, row
-
-TASKS = ("catalog", "ids", "withheld")
+from benchmarks.split import K, Split, pair, print_table
 
 
 def tf_idf(split: Split, items: pl.DataFrame) -> tuple[float, float]:
@@ -45,20 +43,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of the logs")
     parser.add_argument("--out", type=Path, required=True, help="for the splits and the runs")
-    parser.add_argument("--logs", nargs="+", default=["beauty", "sports"], metavar="NAME")
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    arguments = parser.parse_args()
+    parser.add_argument("--logs", nargs="+", default=["beauty"], metavar="NAME")
+    arguments, rows = parser.parse_args(), []
     for name in arguments.logs:
         log, catalog = pl.read_parquet(arguments.data / f"{name}.parquet"), arguments.data / f"{name}-items.parquet"
-        items = pl.read_parquet(catalog)
-        for task in arguments.tasks:
-            folder, k = arguments.out.resolve() / name / task, K if task == "withheld" else 10
-            cut = protocols.withheld_items(log, items["item"]) if task == "withheld" else protocols.leave_one_out(log)
-            split, flags = Split.write(folder, cut), ["--items", catalog.resolve()] * (task != "ids")
-            figures, training, _ = train_and_score(split, folder / "run", *flags, k=k)
-            print(row(f"{name}, {task}, at {k}", figures, f"train {training:.0f} s"), flush=True)
-            if task == "withheld":
-                print(row(f"{name}, TF-IDF, at {k}", tf_idf(split, items)), flush=True)
+        items, folder, flags = pl.read_parquet(catalog), arguments.out.resolve() / name, ("--items", catalog.resolve())
+        last = Split.write(folder / "last", protocols.leave_one_out(log))
+        withheld = Split.write(folder / "withheld", protocols.withheld_items(log, items["item"]))
+        figures = (
+            train_and_score(last, folder / "ids", k=10),
+            train_and_score(last, folder / "catalog", *flags, k=10),
+            train_and_score(withheld, folder / "new", *flags),
+            tf_idf(withheld, items),
+        )
+        rows.append([name.title(), *map(pair, figures)])
+    print_table(["Recall / nDCG", "Ids alone, at 10", "With `--items`", "New items, at 20", "TF-IDF on them"], rows)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
+import psutil
 
 from benchmarks.split import K, Split
 
@@ -40,10 +42,23 @@ def scored(split: Split, run: Path, out: Path, *flags: object, checkout: Path = 
     return pl.read_parquet(out / "*.parquet"), seconds
 
 
-def train_and_score(
-    split: Split, run: Path, *train_flags: object, checkout: Path = HERE, k: int = K
-) -> tuple[tuple[float, float], float, float]:
-    """Recall and nDCG, and the seconds that each command took."""
-    training = timed("train", split.log, "--out", run, *train_flags, checkout=checkout)
-    lists, scoring = scored(split, run, run / "lists", checkout=checkout)
-    return split.judge(lists, k), training, scoring
+def train_and_score(split: Split, run: Path, *train_flags: object, k: int = K) -> tuple[float, float]:
+    """Recall and nDCG."""
+    timed("train", split.log, "--out", run, *train_flags)
+    return split.judge(scored(split, run, run / "lists")[0], k)
+
+
+def measured(*arguments: object, checkout: Path = HERE) -> tuple[float, float]:
+    """A command's CPU seconds, and the peak GB of all its processes: their proportional sets, with mapped files."""
+    cpu, peak, command = {}, 0, start(*arguments, checkout=checkout)
+    while command.poll() is None:
+        memory, first = 0, psutil.Process(command.pid)
+        for process in [first, *first.children(recursive=True)]:
+            with suppress(psutil.Error):
+                cpu[process.pid] = sum(process.cpu_times()[:2])
+                memory += process.memory_full_info().pss
+        peak = max(peak, memory)
+        time.sleep(2)
+    if command.returncode:
+        raise SystemExit(f"distrec {arguments[0]} exited with {command.returncode}.")
+    return sum(cpu.values()), peak / 1e9

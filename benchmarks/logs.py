@@ -18,12 +18,6 @@ def tafeng(folder: Path) -> pl.DataFrame:
     return _frequent(rows.select(basket=basket, item="PRODUCT_ID", time=day.str.to_datetime("%m/%d/%Y")))
 
 
-def journey(folder: Path) -> pl.DataFrame:
-    """dunnhumby's Complete Journey, which comes with the `demo` extra."""
-    rows = pl.read_parquet(demo.log_file()).select(basket="basket_id", item="product_id", time="transaction_timestamp")
-    return _frequent(rows.cast({"basket": pl.String, "item": pl.String}))
-
-
 def globo(folder: Path) -> pl.DataFrame:
     """Globo.com's news clicks in one file."""
     time = pl.from_epoch("click_timestamp", "ms")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.commands import HERE, checkout_of
-from benchmarks.scale import measured
+from benchmarks.commands import HERE, checkout_of, measured
+from benchmarks.split import print_table
 from benchmarks.synthetic import planted_shop
 
 
@@ -29,13 +29,14 @@ def main() -> None:
     truth = truth.filter(pl.col("basket") == pl.col("basket").min().over("user")).select("item", query="user")
     del rows
     earlier = {arguments.against: checkout_of(arguments.against, out)} if arguments.against else {}
-    for name, checkout in ({"now": HERE} | earlier).items():
+    table = []
+    for name, checkout in ({"distrec": HERE} | earlier).items():
         run, lists = out / f"run-{name}", out / f"lists-{name}"
-        print(f"{name}: | Command | Time | CPU time | Peak memory |", flush=True)
-        print(measured("train", log, "--out", run, checkout=checkout), flush=True)
-        print(measured("score", run, "--list", "next", "--out", lists, checkout=checkout), flush=True)
+        commands = ("train", log, "--out", run), ("score", run, "--list", "next", "--out", lists)
+        costs = ["{:,.0f} s, {:.1f} GB".format(*measured(*each, checkout=checkout)) for each in commands]
         found = truth.join(pl.read_parquet(lists / "*.parquet").cast(dict(truth.schema)), on=["query", "item"])
-        print(f"recall@20 of the next basket: {len(found) / len(truth):.4f}", flush=True)
+        table.append([name, *costs, f"{len(found) / len(truth):.3f}"])
+    print_table([f"{arguments.customers:,} customers", "`train`", "`score`", "Recall@20 of `next`"], table)
 
 
 if __name__ == "__main__":

@@ -28,11 +28,13 @@ def next_events(log: pl.DataFrame, users: int, past: int = 13, future: int = 2) 
     return {"train": train, "queries": queries.select("query", "item", "time"), "truth": truth}
 
 
-def a_night(log: pl.DataFrame, task: str, customers: int = 3000, days: int = 14) -> Tables:
+def a_night(log: pl.DataFrame, task: str, back: int = 0, customers: int = 3000, days: int = 14) -> Tables:
     """Train on all before a date, and ask for some known customers' first baskets after it.
 
-    `next` wants the whole basket, `new` what they never bought, and `cart` each item given the rest.
+    `next` wants the whole basket, `new` what they never bought, and `cart` each item given the rest. The night is
+    `back` fortnights before the last.
     """
+    log = log.filter(pl.col("time") <= pl.max("time") - timedelta(days=days * back))
     train = log.filter(pl.col("time") <= pl.col("time").max() - timedelta(days=days))
     later = log.filter(pl.col("time") > train["time"].max()).join(train, on="user", how="semi")
     firsts = later.sort("time", "basket").group_by("user").agg(pl.first("basket"))
@@ -47,10 +49,6 @@ def a_night(log: pl.DataFrame, task: str, customers: int = 3000, days: int = 14)
     cases = bought.select("user", target="item").with_row_index("query")
     rest = cases.join(bought, on="user").remove(pl.col("item") == pl.col("target")).sort("query", "item")
     return {"train": train, "queries": rest.drop("target"), "truth": cases.select("query", item="target")}
-
-
-def earlier(log: pl.DataFrame, fortnights: int) -> pl.DataFrame:
-    return log.filter(pl.col("time") <= pl.max("time") - timedelta(days=14 * fortnights))
 
 
 def leave_one_out(log: pl.DataFrame) -> Tables:

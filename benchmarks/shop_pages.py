@@ -1,41 +1,54 @@
-"""Rules, product pages and audiences, on Complete Journey with its last fortnight held out.
+"""Variety, offers, product pages and audiences, on Complete Journey with its last fortnight held out.
 
-python -m benchmarks.shop_pages --out FOLDER
+python -m benchmarks.shop_pages NIGHT --out FOLDER    # NIGHT is the folder journey-0 that `customer_lists` leaves
 
-The model learns from the catalog without its `type` column, by which substitutes are judged.
+That run has no catalog, so the products' types, by which copies and substitutes are judged, are hidden from it.
+A second run gets the catalog, the promotions and the demographics.
 """
 
 import argparse
+import json
 from datetime import timedelta
+from itertools import product
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 import distrec
 from benchmarks import logs
 from benchmarks.commands import timed
+from benchmarks.split import Split, pair, print_table
 
-K, STORES, IN_STOCK, PAGES, CAMPAIGNS = 10, 100, 0.6, 500, 200
+K, PAGES, CAMPAIGNS = 10, 500, 200
 
 
-def stores(run: Path, log: pl.DataFrame, folder: Path) -> None:
-    random, items, users = np.random.default_rng(0), log["item"].unique().sort(), log["user"].unique().sort()
-    stock = [
-        pl.DataFrame({"store": each, "item": items.filter(random.random(len(items)) < IN_STOCK)})
-        for each in range(STORES)
-    ]
-    pl.concat(stock).write_parquet(folder / "stock.parquet")
-    pl.DataFrame({"user": users, "store": random.integers(STORES, size=len(users))}).write_parquet(
-        folder / "users.parquet"
-    )
-    rules = "--allow", folder / "stock.parquet", "--users", folder / "users.parquet"
-    timed("score", run, "--out", folder / "warm-up", *rules)  # it compiles the kernels
-    plain, ruled = (
-        timed("score", run, "--out", folder / "plain"),
-        timed("score", run, "--out", folder / "ruled", *rules),
-    )
-    print(f"{STORES} stores' stock: {ruled:.1f} s against {plain:.1f} s with no rules, {ruled / plain:.2f} times")
+def variety(models: dict[str, distrec.Recommender], night: Path, types: pl.DataFrame) -> None:
+    new, carts = Split(night / "new"), Split(night / "cart")
+    lines = pl.read_parquet(carts.queries_file)
+    users, in_cart = lines.unique("query", maintain_order=True)["user"], lines.join(types, on="item")
+
+    def substitutes(rows: pl.DataFrame) -> str:
+        return f"{len(rows.join(types, on='item').join(in_cart, on=['query', 'type'], how='semi')) / len(rows):.0%}"
+
+    rows = []
+    for (name, model), strength in product(models.items(), (0, None)):
+        lists = model.recommend(users=new.truth["query"].unique(), k=20, variety=strength).with_columns(query="user")
+        most = lists.join(types, on="item").group_by("query", "type").len().group_by("query").agg(pl.max("len"))
+        for_carts = carts.named(model.recommend(carts.queries["item"].to_list(), 20, users=users, variety=strength))
+        figures = pair(new.judge(lists)), f"{(most['len'] >= 3).mean():.0%}", pair(carts.judge(for_carts))
+        rows.append(
+            [name + ", `--variety 0`" * (strength == 0), *figures, substitutes(for_carts.filter(pl.col("rank") <= K))]
+        )
+    rows.append(["What was bought", "", "", "", substitutes(carts.truth.cast({"query": lines["query"].dtype}))])
+    print_table(["", "`new`", "Lists with three of a type", "Cart", "Top 10 that share a type with the cart"], rows)
+
+
+def trials(run: Path) -> None:
+    decisions, rows = json.loads((run / "final" / "manifest.json").read_text())["decisions"], []
+    for name in ("offers", "attributes"):
+        figures = (f"{decisions[name]['ndcg@20'][f'the ranker {each} {name}']:.4f}" for each in ("with", "without"))
+        rows.append([name.title(), *figures])
+    print_table(["Validation nDCG@20 of `next`", "With", "Without"], rows)
 
 
 def product_pages(model: distrec.Recommender, log: pl.DataFrame, later: pl.DataFrame, types: pl.DataFrame) -> None:
@@ -46,7 +59,7 @@ def product_pages(model: distrec.Recommender, log: pl.DataFrame, later: pl.DataF
     pairs = pairs.filter(pl.col("page").is_in(pages.implode()))
     share = bought.group_by("item").agg(share=pl.len() / bought["basket"].n_unique())
     visits = pairs.group_by("page").agg(visits=pl.n_unique("basket"))
-    print("| List | Co-purchases found | Over chance | Same type | The 20 bestsellers' places |")
+    rows = []
     for kind in (None, "together", "similar"):
         lists = model.recommend([[each] for each in pages], K, list=kind)
         lists = lists.select(page=pages.gather(lists["query"]), item="item")
@@ -54,8 +67,9 @@ def product_pages(model: distrec.Recommender, log: pl.DataFrame, later: pl.DataF
         by_chance = lists.join(share, on="item").join(visits, on="page").select(pl.col("share").dot("visits")).item()
         typed = lists.join(types, on="item").join(types, left_on="page", right_on="item")
         same = (typed["type"] == typed["type_right"]).mean()
-        top, name = lists["item"].is_in(sales["item"][:20].implode()).mean(), kind or "a cart of one"
-        print(f"| {name} | {found / len(pairs):.2%} | {found / by_chance:.1f} | {same:.1%} | {top:.1%} |")
+        top, name = lists["item"].is_in(sales["item"][:20].implode()).mean(), f"`{kind}`" if kind else "A cart of one"
+        rows.append([name, f"{found / len(pairs):.1%}", f"{found / by_chance:.1f}", f"{same:.0%}", f"{top:.0%}"])
+    print_table(["Product page", "Later co-purchases found", "Times chance", "Same type", "Top 20 sellers"], rows)
 
 
 def audiences(model: distrec.Recommender, log: pl.DataFrame, later: pl.DataFrame) -> None:
@@ -70,26 +84,30 @@ def audiences(model: distrec.Recommender, log: pl.DataFrame, later: pl.DataFrame
         .join(later.select("user", "item", buys=1).unique(), on=["user", "item"], how="left")
         .fill_null(0)
     )
-    for name, column in {"distrec": "score", "bought it most before": "before", "most active": "active"}.items():
-        ordered = pairs.sort(column, "active", "user", descending=True)
-        top = ordered.group_by("item").head(len(active) // 10)
-        print(f"| {name} | {10 * top['buys'].sum() / pairs['buys'].sum():.2f} |")
+    lifts = {}
+    for name, column in {"distrec": "score", "Bought it most": "before", "Most active": "active"}.items():
+        top = pairs.sort(column, "active", "user", descending=True).group_by("item").head(len(active) // 10)
+        lifts[name] = f"{10 * top['buys'].sum() / pairs['buys'].sum():.1f}"
+    print_table(["Audiences", *lifts], [["The top tenth's lift", *lifts.values()]])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, required=True, help="a new folder")
-    (folder := parser.parse_args().out.resolve()).mkdir(parents=True, exist_ok=True)
-    sales, items = logs.journey_sales(folder)
-    is_later = pl.col("time") > pl.max("time") - timedelta(days=14)
-    log, later = sales.filter(~is_later), sales.filter(is_later)
-    log.write_parquet(folder / "log.parquet")
-    items.drop("type").write_parquet(folder / "items.parquet")
-    timed("train", folder / "log.parquet", "--items", folder / "items.parquet", "--out", folder / "run")
-    model = distrec.load(folder / "run")
-    product_pages(model, log, later, items.select("item", "type"))
-    audiences(model, log, later)
-    stores(folder / "run", log, folder)
+    parser.add_argument("night", type=lambda text: Path(text).resolve())
+    parser.add_argument("--out", type=lambda text: Path(text).resolve(), required=True, help="a new folder")
+    night, folder = (arguments := parser.parse_args()).night, arguments.out
+    folder.mkdir(parents=True, exist_ok=True)
+    (sales, items), log = logs.journey_sales(folder), pl.read_parquet(file := Split(night / "new").log)
+    files = {name: folder / f"{name}.parquet" for name in ("items", "users", "offers")}
+    items.write_parquet(files["items"])
+    logs.journey_offers(files["offers"]).write_parquet(files["users"])
+    timed("train", file, *(f"--{name}={each}" for name, each in files.items()), "--out", folder / "run")
+    plain, later = distrec.load(night / "run"), sales.filter(pl.col("time") > log["time"].max())
+    types = items.select("item", "type").drop_nulls()
+    variety({"No catalog": plain, "Catalog": distrec.load(folder / "run")}, night, types)
+    trials(folder / "run")
+    product_pages(plain, log, later, types)
+    audiences(plain, log, later)
 
 
 if __name__ == "__main__":

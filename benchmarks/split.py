@@ -4,6 +4,7 @@ The folder holds `train.parquet` (item, time, and basket or user), `queries.parq
 `truth.parquet` (query, item). With no queries, a query is a user of the log. `allow.parquet` may limit the items.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -65,5 +66,12 @@ class Split:
         return means["recall"].item(), means["ndcg"].item()
 
 
-def row(name: str, figures: tuple[float, float], *others: str) -> str:
-    return f"| {' | '.join([name, *(f'{figure:.4f}' for figure in figures), *others])} |"
+def pair(figures: tuple[float, float]) -> str:
+    digits = 3 if figures[0] >= 0.1 else 4
+    return " / ".join(f"{each:.{digits}f}" for each in figures)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """In Markdown."""
+    lines = [f"| {' | '.join(map(str, each))} |" for each in (header, *rows)]
+    print("", lines[0], "|---" * len(header) + "|", *lines[1:], sep="\n", flush=True)

@@ -1,6 +1,5 @@
 """Timing rivals fairly on a machine whose speed drifts."""
 
-import platform
 import statistics
 import time
 from collections.abc import Callable
@@ -23,4 +22,3 @@ def median_seconds(
 
 def use_threads(count: int) -> None:
     torch.set_num_threads(count)
-    print(f"{platform.machine()}, torch {torch.__version__}, {count} thread{'s' * (count > 1)}")
