@@ -22,15 +22,15 @@ from benchmarks.rivals.search import Choices, best_settings
 from benchmarks.split import K, Split
 
 ALS, BM25, TWO_STAGE = "als", "bm25", "two-stage"
-_HALF_LIFE = (3, 7, 15, 30, 60, 120, 365), 30  # days
+_HALF_LIFE = (3, 10, 30, 100, 1000), 30  # days
 CHOICES: dict[str, Choices] = {
     ALS: {
         "half_life": _HALF_LIFE,
-        "factors": ((4, 8, 16, 32, 64, 128, 256, 512), 64),
-        "alpha": ((1, 3, 10, 30, 100), 10),
-        "regularization": ((1, 10, 30, 100, 300, 1000), 100),
+        "factors": ((4, 16, 64, 256), 64),
+        "alpha": ((1, 5, 30, 150), 30),
+        "regularization": ((1, 10, 100, 1000), 10),
     },
-    BM25: {"half_life": _HALF_LIFE, "K": ((1, 3, 10, 30, 100, 300, 1000), 30), "B": ((0, 0.25, 0.5, 0.75, 1), 0.5)},
+    BM25: {"half_life": _HALF_LIFE, "K": ((1, 5, 30, 200, 1000), 5), "B": ((0, 0.3, 0.7, 1), 0.3)},
     TWO_STAGE: {"days": ((7, 14, 28), 14), "iterations": ((300, 900), 300)},
 }
 
@@ -74,7 +74,7 @@ def by_rectools(
             return pairs.to_pandas()
 
     sources = [
-        ImplicitALSWrapperModel(_model(ALS, **first_stage[ALS])),
+        ImplicitALSWrapperModel(_model(ALS, **first_stage[ALS] | {"factors": 64})),
         ImplicitItemKNNWrapperModel(_model(BM25, **first_stage[BM25])),
         *(PopularModel(period=Timedelta(days=each)) for each in (7, 60)),
         *[ImplicitItemKNNWrapperModel(ItemItemRecommender(K=1))] * (task == "next"),  # own purchases
