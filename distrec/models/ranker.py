@@ -28,6 +28,7 @@ class RankerSpec:
     knows_repeats: bool = True  # or else an item of the context keeps its prior
     knows_new_items: bool = False  # likewise for one with no events
     floor: float = 0.0  # the least probability of an item that the prior is sure of
+    bound: float | None = None  # on a standardised input. One that hardly varied in training may be huge later.
 
 
 class Ranker(nn.Module):
@@ -58,7 +59,8 @@ class Ranker(nn.Module):
 
     def forward(self, prior: Tensor, inputs: Tensor) -> Tensor:
         """Logits, from [...] and [..., inputs]."""
-        hidden = scaled = (inputs - self.means).mul_(self.scales)
+        scaled, bound = (inputs - self.means).mul_(self.scales), self.spec.bound
+        hidden = scaled.clamp_(-bound, bound) if bound else scaled
         for number, (matrix, bias) in enumerate(zip(self.matrices, self.biases, strict=True)):
             hidden = (relu if self.spec.activation == "relu" else silu)(hidden) if number else hidden
             hidden = nn.functional.linear(hidden, matrix, bias)

@@ -60,9 +60,9 @@ def recipes(
         features = [each for each in features if offered.get(each, True)]
         if name == CUSTOMER:
             configuration = Configuration(sources, COUNTING, name, reads_history=True, fewest=FROM_MODEL, hedged=True)
-            return Recipe(title, configuration, RankerSpec(features, "sigmoid", knows_new_items=True))
+            return Recipe(title, configuration, RankerSpec(features, "sigmoid", knows_new_items=True, bound=10))
         knows_repeats = name == NEW_ITEMS or (settings.keep_seen and in_order)
-        spec = RankerSpec(features, "softmax", (32,), "relu", knows_repeats, name == NEW_ITEMS, _FLOOR)
+        spec = RankerSpec(features, "softmax", (32,), "relu", knows_repeats, name == NEW_ITEMS, _FLOOR, bound=50)
         return Recipe(title, Configuration(sources, MODEL, name), spec)
 
     by_context = {MODEL: FROM_MODEL, "neighbours": 20, "similar baskets": 20}

@@ -7,6 +7,7 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from polars.testing import assert_frame_equal
 
 import distrec
@@ -219,3 +220,13 @@ def test_bad_offers_are_refused_before_any_training_and_by_a_run_that_had_none(p
     assert not (tmp_path / "checkpoints").exists()
     with pytest.raises(InputError, match="Train it with --offers"):
         distrec.load(planted_run, offers=offers_table([14]))
+
+
+def test_an_input_that_hardly_varied_in_training_cannot_swamp_the_others_later(run):
+    ranker = distrec.load(run)._bundle.rankers["customer"]
+    far, farther = (
+        ranker(torch.zeros(()), ranker.means + torch.diag(deviations / ranker.scales).nan_to_num(posinf=0))
+        for deviations in (11, 1000)
+    )
+    torch.testing.assert_close(far, farther)
+    assert far.std() > 0
