@@ -25,6 +25,7 @@ from distrec.data.preparing.settings import DataSettings
 from distrec.data.reading.log import LogSettings, open_log
 from distrec.evaluation.lift.estimates import metrics_of
 from distrec.evaluation.lift.outcomes import BEFORE, EARLY, LATE, REVENUE, Outcomes
+from distrec.evaluation.lift.settings import LiftSettings
 from distrec.runtime.artifacts import Draft
 from distrec.runtime.location import Location
 
@@ -52,14 +53,14 @@ def random_splits(data: Path, splits: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         log, executor = open_log(rows, LogSettings(), Path(scratch)), Executor(Draft(Location.parse(scratch)))
         outcomes = Outcomes.read(log, users, since, DataSettings(), executor)
-    metrics, alarms, covered = metrics_of(outcomes), [], []
+    metrics, alarms, covered = metrics_of(outcomes, LiftSettings()), [], []
     truth = PLANTED * outcomes.of(EARLY, LATE)[REVENUE].mean()
     for _ in range(splits):
         is_treated = rng.random(len(users)) < 0.5
         gaps = [each.against(is_treated, ~is_treated) for each in metrics.values()]
         alarms.append([not gap.low <= 0 <= gap.high for gap in gaps])
         revenue = outcomes.sums[REVENUE] * (1 + PLANTED * np.outer(np.arange(3) != BEFORE, is_treated))
-        lifted = metrics_of(replace(outcomes, sums=outcomes.sums | {REVENUE: revenue}))[REVENUE]
+        lifted = metrics_of(replace(outcomes, sums=outcomes.sums | {REVENUE: revenue}), LiftSettings())[REVENUE]
         gap = lifted.against(is_treated, ~is_treated)
         covered.append((gap.low <= truth <= gap.high, gap.low > 0))
     rates = ", ".join(f"{name} {rate:.1%}" for name, rate in zip(metrics, np.mean(alarms, 0), strict=True))

@@ -12,6 +12,7 @@ from scipy import stats
 import distrec
 from distrec.evaluation.lift.estimates import metrics_of
 from distrec.evaluation.lift.outcomes import Outcomes
+from distrec.evaluation.lift.settings import LiftSettings
 
 SINCE = date(2024, 3, 1)
 
@@ -93,7 +94,9 @@ def test_the_days_and_customers_that_it_asks_for_find_the_lift_four_times_in_fiv
         rates, is_model = rng.gamma(2, 0.05, customers), np.arange(customers) % 2 == 1
         during = rates * (1 + lift * is_model) * days / 2
         sums = {"orders": rng.poisson([rates * 30, during, during]).astype(float)}
-        metric = metrics_of(Outcomes(sums, SINCE, date.fromordinal(SINCE.toordinal() + days - 1), []))["orders"]
+        metric = metrics_of(Outcomes(sums, SINCE, date.fromordinal(SINCE.toordinal() + days - 1), []), LiftSettings())[
+            "orders"
+        ]
         return metric, metric.against(is_model, ~is_model)
 
     metric, gap = trial(40_000, 10, 0)
@@ -135,12 +138,17 @@ def test_an_uneven_split_that_was_planned_is_read_out():
     assert row(read_out(stated)) == pytest.approx(row(read_out(arms, shares={"control": 10, "model": 90})))
 
 
-def test_it_warns_of_arms_that_differed_beforehand_and_of_one_huge_customer():
+def test_it_warns_of_arms_that_differed_beforehand_and_caps_one_huge_customer():
     with pytest.warns(UserWarning, match="differed in revenue before 2024-03-20"):
         read_out(*shop(lift=0.6), since="2024-03-20")
     whale = LOG.filter(pl.col("time") >= SINCE)[:1].with_columns(price=1e5)
-    with pytest.warns(UserWarning, match="One customer"):
-        read_out(log=LOG.vstack(whale))
+    with pytest.warns(UserWarning, match="revenue of 1 of the customers would swamp"):
+        capped = row(read_out(log=LOG.vstack(whale)))
+    whole = row(read_out(log=LOG.vstack(whale), settings={"lift.max_variance_share": 1}))
+    usual = row(read_out())
+    assert whole["low"] < 0 < capped["low"] and whole["mean"] == capped["mean"]
+    widths = [each["high"] - each["low"] for each in (usual, capped)]
+    assert (widths[0] / widths[1]) ** 2 == pytest.approx(0.9, abs=0.05)
 
 
 def test_the_command_writes_a_table_and_a_page_in_which_names_stay_text(quick_cli, tmp_path):

@@ -9,8 +9,10 @@ import numpy as np
 import scipy  # which loads its slow `stats` at the first use
 
 from distrec.data.ragged import Mask
-from distrec.evaluation.lift.outcomes import BEFORE, EARLY, LATE, Outcomes
+from distrec.evaluation.lift.outcomes import BEFORE, EARLY, LATE, ORDERS, Outcomes
+from distrec.evaluation.lift.settings import LiftSettings
 
+FEWEST_BUYERS = 30
 _Z = 1.960 + 0.842  # standard errors in a difference whose 95% interval excludes zero four times in five
 
 
@@ -20,6 +22,15 @@ class Difference(NamedTuple):
     high: float
     error: float
     chance: float  # of so large a one between equal arms
+
+    @classmethod
+    def of(cls, ours: np.ndarray, theirs: np.ndarray) -> Self:
+        gap, error = float(ours.mean() - theirs.mean()), math.hypot(*map(scipy.stats.sem, (ours, theirs)))
+        if not error:
+            return cls(gap, gap, gap, 0.0, float(not gap))
+        test = scipy.stats.ttest_ind(ours, theirs, equal_var=False)
+        low, high = map(float, test.confidence_interval(0.95))
+        return cls(gap, low, high, error, float(test.pvalue))
 
 
 class Needs(NamedTuple):
@@ -32,17 +43,12 @@ class Metric:
     """A value for each customer."""
 
     observed: np.ndarray
-    adjusted: np.ndarray
+    uncapped: np.ndarray  # less what earlier purchases predict
+    adjusted: np.ndarray  # and capped
     lasting: float  # the share of the adjusted variance that more days would not average out
 
     def against(self, arm: Mask, control: Mask) -> Difference:
-        ours, theirs = self.adjusted[arm], self.adjusted[control]
-        gap, error = float(ours.mean() - theirs.mean()), math.hypot(*map(scipy.stats.sem, (ours, theirs)))
-        if not error:
-            return Difference(gap, gap, gap, 0.0, float(not gap))
-        test = scipy.stats.ttest_ind(ours, theirs, equal_var=False)
-        low, high = map(float, test.confidence_interval(0.95))
-        return Difference(gap, low, high, error, float(test.pvalue))
+        return Difference.of(self.adjusted[arm], self.adjusted[control])
 
     def needs(self, error: float, wanted: float, days: int) -> Needs | None:
         """To find a difference of `wanted`. Of a day's mean, only the part of the variance that does not last falls."""
@@ -50,11 +56,12 @@ class Metric:
             return None
         room = (wanted / (_Z * error)) ** 2
         longer = max(1, math.ceil(days * (1 - self.lasting) / (room - self.lasting))) if room > self.lasting else None
-        return Needs(math.ceil(len(self.observed) / room), longer)
+        customers = math.ceil(len(self.observed) / room)
+        return Needs(round(customers, 3 - len(str(customers))), longer)
 
     @property
     def variance_removed(self) -> float:
-        return float(1 - self.adjusted.var() / variance) if (variance := self.observed.var()) else 0.0
+        return float(1 - self.uncapped.var() / variance) if (variance := self.observed.var()) else 0.0
 
 
 @dataclass(frozen=True)
@@ -72,14 +79,28 @@ class _Cuped:
         return values - self.covariates @ np.linalg.lstsq(self.covariates, values - values.mean())[0]
 
 
-def metrics_of(outcomes: Outcomes, cuped: bool = True) -> dict[str, Metric]:
+def metrics_of(outcomes: Outcomes, settings: LiftSettings) -> dict[str, Metric]:
     found, days = {}, outcomes.days
+    fit = _Cuped.of(outcomes.of(BEFORE) if settings.cuped else {}, outcomes.sums[ORDERS].shape[1])
     for name, observed in outcomes.of(EARLY, LATE).items():
-        fit = _Cuped.of(outcomes.of(BEFORE) if cuped else {}, len(observed))
-        adjusted, lasting = fit.adjusted(observed), 1.0
+        # Among few buyers, each has a large share by right.
+        share = max(settings.max_variance_share, FEWEST_BUYERS / max(1, int(np.count_nonzero(observed))))
+        adjusted, lasting = _capped(uncapped := fit.adjusted(observed), share), 1.0
         if name in outcomes.sums and days > 1 and adjusted.var():
             # What a customer's two halves share is their own rate of buying.
-            shared = np.cov([fit.adjusted(outcomes.sums[name][half]) for half in (EARLY, LATE)])[0, 1]
+            shared = np.cov([_capped(fit.adjusted(outcomes.sums[name][half]), share) for half in (EARLY, LATE)])[0, 1]
             lasting = float(np.clip(shared * days**2 / (days // 2 * (days - days // 2)) / adjusted.var(), 0, 1))
-        found[name] = Metric(observed, adjusted, lasting)
+        found[name] = Metric(observed, uncapped, adjusted, lasting)
     return found
+
+
+def _capped(values: np.ndarray, share: float) -> np.ndarray:
+    """So that none has more than that share of the variance. Otherwise the test is of which arm drew that customer."""
+    mean = values.mean()
+    squares = np.sort(np.square(values - mean))[::-1]
+    above = np.arange(min(math.ceil(1 / share), len(values)))
+    limits = share * (squares.sum() - np.append(0, squares[above].cumsum()[:-1])) / (1 - share * above)
+    if not len(fitting := np.flatnonzero(squares[above] <= limits)) or not fitting[0]:
+        return values
+    limit = math.sqrt(limits[fitting[0]])
+    return values.clip(mean - limit, mean + limit)

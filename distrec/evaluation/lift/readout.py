@@ -9,12 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from distrec.data.ragged import Mask
 from distrec.data.schema import ARM
-from distrec.evaluation.lift.estimates import Difference, Metric, Needs, metrics_of
-from distrec.evaluation.lift.outcomes import BEFORE, BUYERS, EARLY, LATE, Outcomes
+from distrec.evaluation.lift.estimates import FEWEST_BUYERS, Difference, Metric, Needs, metrics_of
+from distrec.evaluation.lift.outcomes import BEFORE, BUYERS, Outcomes
 from distrec.evaluation.lift.settings import LiftSettings
 from distrec.evaluation.lift.split import ALARM
 
-_FEWEST_BUYERS, _SHORTEST_DAYS, _MOST_OF_VARIANCE = 30, 7, 0.25
+_SHORTEST_DAYS = 7
 _USUAL_LIFTS = 0.01, 0.02, 0.05, 0.1, 0.2
 
 
@@ -32,7 +32,7 @@ class Readout:
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
-        return metrics_of(self.outcomes, self.settings.cuped)
+        return metrics_of(self.outcomes, self.settings)
 
     @property
     def primary(self) -> str:
@@ -66,8 +66,8 @@ class Readout:
     def _conclusion(self, arm: str, gap: Difference) -> tuple[str, str, str]:
         control, what = self.control, self.primary
         buyers = min(int(self.metrics[BUYERS].observed[self.members[each]].sum()) for each in (arm, control))
-        if buyers < _FEWEST_BUYERS:
-            why = f"One of the two has {buyers} buyers, and an interval needs {_FEWEST_BUYERS} in each to be trusted."
+        if buyers < FEWEST_BUYERS:
+            why = f"One of the two has {buyers} buyers, and an interval needs {FEWEST_BUYERS} in each to be trusted."
             return "no-signal", f"It is too early to compare {arm} with {control}.", why
         span = f"{_signed(gap.low)} to {_signed(gap.high)}"
         if (base := self.mean(control, what)) > 0:
@@ -92,7 +92,7 @@ class Readout:
     def advice(self) -> list[str]:
         if not (needs := self.needs(lift := self.settings.detect)):
             return []
-        longer = f", or {needs.days:,} days with these customers" if needs.days else ""
+        longer = f", or {_days(needs.days)} with these customers" if needs.days else ""
         hopeless = " More days alone would not do." * (not needs.days and self.outcomes.days > 1)
         return [
             f"To find a lift of {100 * lift:g}% in {self.primary} four times in five takes about {needs.customers:,} "
@@ -102,21 +102,25 @@ class Readout:
 
     @cached_property
     def warnings(self) -> list[str]:
-        found, adjusted = [], self.metrics[self.primary].adjusted
-        earlier = Metric(before := self.outcomes.of(BEFORE)[self.primary], before, 1)
+        found, before = [], self.outcomes.of(BEFORE)[self.primary]
+
+        def against_control(values: np.ndarray, arm: str) -> Difference:
+            return Difference.of(values[self.members[arm]], values[self.members[self.control]])
+
         for arm in self.differences:
-            if earlier.against(self.members[arm], self.members[self.control]).chance < ALARM:
+            if against_control(before, arm).chance < ALARM:
                 found.append(
                     f"{arm} and {self.control} differed in {self.primary} before {self.outcomes.since}. Either the "
                     "split was not random, or the experiment began earlier. Conclude nothing until that is explained."
                 )
-        squares = np.square(adjusted - adjusted.mean())
-        if squares.max() > _MOST_OF_VARIANCE * squares.sum():
-            spent = self.outcomes.of(EARLY, LATE)[self.primary][top := int(squares.argmax())]
-            found.append(
-                f"One customer of {self.arms[top]}, with {spent:,.0f} in {self.primary}, makes up "
-                f"{squares[top] / squares.sum():.0%} of the variance. See whether buyers tell the same story."
-            )
+        for name, metric in self.metrics.items():
+            if capped := np.count_nonzero(metric.adjusted != metric.uncapped):
+                gaps = {arm: against_control(metric.uncapped, arm) for arm in self.differences}
+                told = (f"{_signed(g.value)} ({_signed(g.low)} to {_signed(g.high)}) for {a}" for a, g in gaps.items())
+                found.append(
+                    f"The {name} of {capped} of the customers would swamp the rest, and is capped in the differences "
+                    f"(lift.max_variance_share). With no cap, they are {', '.join(told)}."
+                )
         if self.outcomes.days < _SHORTEST_DAYS:
             found.append(f"It ran for {_days(self.outcomes.days)}, which leaves out part of the week.")
         return found

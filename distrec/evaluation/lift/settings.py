@@ -16,6 +16,9 @@ class LiftSettings:
     )
     detect: float = setting(0.05, "The lift, as a share, for which the customers and days are worked out.", gt=0, le=1)
     cuped: bool = setting(True, "Whether purchases before lift.since narrow the intervals.")
+    max_variance_share: float = setting(
+        0.1, "A customer with more of a metric's variance is capped to that in differences. 1 caps none.", ge=0.01, le=1
+    )
 
     def __post_init__(self) -> None:
         _ = self.first_day, self.planned
