@@ -7,7 +7,6 @@ with no effect and with a planted one. Last, the command reads a large synthetic
 """
 
 import argparse
-import resource
 import tempfile
 from dataclasses import replace
 from datetime import date, datetime
@@ -19,7 +18,7 @@ import pyarrow.parquet as pq
 
 import distrec
 from benchmarks import logs
-from benchmarks.commands import timed
+from benchmarks.scale import measured
 from distrec.data.preparing.executor import Executor
 from distrec.data.preparing.settings import DataSettings
 from distrec.data.reading.log import LogSettings, open_log
@@ -87,9 +86,8 @@ def large_log(rows: int, out: Path) -> None:
     arms = pl.DataFrame({"user": np.arange(customers), "arm": rng.choice(["a", "b"], customers)})
     arms.with_columns(user=pl.format("user-{}", "user")).write_parquet(out / "arms.parquet")
     files = out / "arms.parquet", out / "log.parquet"
-    seconds = timed("lift", *files, "--control", "a", "--since", "2024-02-01", "--out", out / "large")
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
-    print(f"{rows:,} rows, {customers:,} customers: {seconds:.0f} s, peak resident memory {peak:.2f} GB", flush=True)
+    row = measured("lift", *files, "--control", "a", "--since", "2024-02-01", "--out", out / "large")
+    print(f"{rows:,} rows, {customers:,} customers: | Command | Time | CPU time | Peak memory |\n{row}", flush=True)
 
 
 def main() -> None:

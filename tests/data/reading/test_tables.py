@@ -149,3 +149,10 @@ def test_only_the_pandas_columns_in_use_need_one_type(tmp_path):
     assert pl.concat(open_log(frame, LogSettings(), tmp_path).batches()).rows() == [(1, "u"), (None, "v")]
     with pytest.raises(InputError, match=r"'mixed'.*one type"):
         open_log(frame, LogSettings(item_col="mixed"), tmp_path)
+
+
+def test_a_parquet_file_that_takes_several_scans_gives_each_row_once_and_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("distrec.data.reading.formats.columnar.CHUNK_ROWS", 5)
+    rows = pl.DataFrame({"item": range(100), "user": range(100)})
+    rows.write_parquet(tmp_path / "log.parquet", row_group_size=7)
+    assert pl.concat(open_log(tmp_path / "log.parquet", LogSettings(), tmp_path).batches()).equals(rows)

@@ -1,7 +1,7 @@
 """Parquet files, and Polars, pandas and Arrow frames."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from typing import Any
@@ -30,8 +30,13 @@ class Scanned(Nested):
         return first.chunks(headers)
 
     def _read(self, headers: list[str]) -> Iterator[pl.DataFrame]:
-        rows = self._select(self._scan(), headers).slice(0, self._first_rows)
-        return rows.collect_batches(chunk_size=CHUNK_ROWS, engine="streaming")
+        for first, count in self._spans() if self._first_rows is None else [(0, self._first_rows)]:
+            rows = self._select(self._scan().slice(first, count), headers)
+            yield from rows.collect_batches(chunk_size=CHUNK_ROWS, engine="streaming")
+
+    def _spans(self) -> Iterable[tuple[int, int | None]]:
+        """The first row and the length of each scan."""
+        return [(0, None)]
 
     @abstractmethod
     def _scan(self) -> pl.LazyFrame: ...
@@ -51,6 +56,10 @@ class Parquet(Scanned):
             footer = PARQUET + source.read_at(length, max(source.size() - length, 0))
         self._file, self.name = file, file.name
         self._set_schema(pl.scan_parquet(footer).collect_schema())
+        self._group_sizes = list[int]()
+        with suppress(pa.ArrowException, OSError):  # Polars reads a few types that Arrow refuses
+            metadata = pq.read_metadata(pa.BufferReader(footer))
+            self._group_sizes = [metadata.row_group(each).num_rows for each in range(metadata.num_row_groups)]
         # Polars gives a UUID as its 16 bytes.
         may_be_uuids = [name for name, dtype in self._schema.items() if dtype in (pl.Binary, pl.Extension)]
         leaves = pq.read_metadata(pa.BufferReader(footer)).schema if may_be_uuids else []
@@ -58,6 +67,16 @@ class Parquet(Scanned):
 
     def _dtype_of(self, header: str) -> pl.DataType:
         return pl.String() if header in self._uuids else super()._dtype_of(header)
+
+    def _spans(self) -> Iterator[tuple[int, int | None]]:
+        """Whole row groups. In one scan Polars would decode many ahead, which takes gigabytes where they are large."""
+        first = count = 0
+        for size in self._group_sizes:
+            if count and count + size > 4 * CHUNK_ROWS:
+                yield first, count
+                first, count = first + count, 0
+            count += size
+        yield first, None
 
     def _scan(self) -> pl.LazyFrame:
         return pl.scan_parquet(self._file.path, glob=False, hive_partitioning=False)
