@@ -12,7 +12,7 @@ from distrec.data.ragged import Mask
 from distrec.evaluation.lift.outcomes import BEFORE, EARLY, LATE, ORDERS, Outcomes
 from distrec.evaluation.lift.settings import LiftSettings
 
-FEWEST_BUYERS = 30
+FEWEST_BUYERS, _MOST_ROUNDS = 30, 50
 _Z = 1.960 + 0.842  # standard errors in a difference whose 95% interval excludes zero four times in five
 
 
@@ -75,8 +75,10 @@ class _Cuped:
         columns = [(each - each.mean()) / each.std() for each in earlier.values() if np.ptp(each)]
         return cls(np.column_stack(columns) if columns else np.zeros((customers, 0)))
 
-    def adjusted(self, values: np.ndarray) -> np.ndarray:
-        return values - self.covariates @ np.linalg.lstsq(self.covariates, values - values.mean())[0]
+    def adjusted(self, values: np.ndarray, share: float) -> np.ndarray:
+        """One huge customer must not bend the fit for all."""
+        usual = _capped(values, share)
+        return values - self.covariates @ np.linalg.lstsq(self.covariates, usual - usual.mean())[0]
 
 
 def metrics_of(outcomes: Outcomes, settings: LiftSettings) -> dict[str, Metric]:
@@ -85,10 +87,11 @@ def metrics_of(outcomes: Outcomes, settings: LiftSettings) -> dict[str, Metric]:
     for name, observed in outcomes.of(EARLY, LATE).items():
         # Among few buyers, each has a large share by right.
         share = max(settings.max_variance_share, FEWEST_BUYERS / max(1, int(np.count_nonzero(observed))))
-        adjusted, lasting = _capped(uncapped := fit.adjusted(observed), share), 1.0
+        adjusted, lasting = _capped(uncapped := fit.adjusted(observed, share), share), 1.0
         if name in outcomes.sums and days > 1 and adjusted.var():
             # What a customer's two halves share is their own rate of buying.
-            shared = np.cov([_capped(fit.adjusted(outcomes.sums[name][half]), share) for half in (EARLY, LATE)])[0, 1]
+            halves = [_capped(fit.adjusted(outcomes.sums[name][half], share), share) for half in (EARLY, LATE)]
+            shared = np.cov(halves)[0, 1]
             lasting = float(np.clip(shared * days**2 / (days // 2 * (days - days // 2)) / adjusted.var(), 0, 1))
         found[name] = Metric(observed, uncapped, adjusted, lasting)
     return found
@@ -96,11 +99,9 @@ def metrics_of(outcomes: Outcomes, settings: LiftSettings) -> dict[str, Metric]:
 
 def _capped(values: np.ndarray, share: float) -> np.ndarray:
     """So that none has more than that share of the variance. Otherwise the test is of which arm drew that customer."""
-    mean = values.mean()
-    squares = np.sort(np.square(values - mean))[::-1]
-    above = np.arange(min(math.ceil(1 / share), len(values)))
-    limits = share * (squares.sum() - np.append(0, squares[above].cumsum()[:-1])) / (1 - share * above)
-    if not len(fitting := np.flatnonzero(squares[above] <= limits)) or not fitting[0]:
-        return values
-    limit = math.sqrt(limits[fitting[0]])
-    return values.clip(mean - limit, mean + limit)
+    for _ in range(_MOST_ROUNDS):  # each lowers the variance, and so the cap
+        mean, limit = values.mean(), math.sqrt(share * len(values) * values.var())
+        if np.abs(values - mean).max() <= 1.01 * limit:
+            break
+        values = values.clip(mean - limit, mean + limit)
+    return values
