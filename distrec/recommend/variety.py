@@ -29,7 +29,7 @@ def varied(
         times = np.maximum(_STAPLE_SHARE * np.minimum(orders, _STAPLE_ORDERS), 2)
     result, strength = np.where(items == MISSING, -np.inf, scores).astype(np.float32), _FULL_STRENGTH * variety**3
     arrays = (carts.values, carts.offsets), (own.values, own.offsets, times), customers, np.ascontiguousarray(items)
-    _vary(likeness, *arrays, strength, min(k, _PLACES), k > _PLACES, result)
+    _vary(likeness, *arrays, strength, min(k, _PLACES), k, result)
     return result
 
 
@@ -42,7 +42,7 @@ def _vary(
     items: Array,
     strength: float,
     places: int,
-    scores_all: bool,
+    k: int,
     scores: Array,
 ) -> None:
     """Scores only fall, so a candidate is compared with the chosen ones only when it would be next."""
@@ -53,7 +53,7 @@ def _vary(
         customer, cart = max(customers[row], 0), carts[0][carts[1][row] : carts[1][row + 1]]
         own = bought[0][bought[1][customer] : bought[1][customer + (customers[row] >= 0)]]
         waiting[:], copies[:], crowding[:], compared[:], count = scores[row], 0, 0, -1, 0
-        while count < places or scores_all:
+        while count < k:
             best = 0
             for place in range(width):
                 best = place if waiting[place] > waiting[best] else best
@@ -72,8 +72,8 @@ def _vary(
                 copies[best] += max(by_categories(likeness, item, other), by_vectors(likeness, item, other)) ** 2
             compared[best], crowding[best] = max(compared[best], count), max(crowding[best], min(copies[best] / 2, 1))
             scores[row, best] = waiting[best] = waiting[best] - strength * (crowding[best] ** 3 - before**3)
-            if crowding[best] == before or count == places:
+            if crowding[best] == before:
                 waiting[best] = -np.inf
                 if count < places:
                     chosen[count] = item
-                    count += 1
+                count += 1

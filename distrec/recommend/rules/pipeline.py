@@ -132,7 +132,9 @@ class RuledPipeline:
 
         first_depth = min(max(2 * length, min(5 * length, FROM_MODEL)), items)
         needs_pool = self._have_tried_most(requests) & ~is_narrow & (kind != "again" and requests.among is None)
-        short = draw(np.flatnonzero(~is_narrow & ~needs_pool), first_depth, False)
+        needs_many = rules.keyed or rules.reserved or any(rule.name == NEW_IN for rule in rules.by_purchases)
+        depth = first_depth if needs_many else min(2 * length, items)
+        short = draw(np.flatnonzero(~is_narrow & ~needs_pool), depth, False)
         for rows, from_pool in (
             (np.append(short, np.flatnonzero(is_narrow)), False),
             (np.flatnonzero(needs_pool), True),
