@@ -1,6 +1,7 @@
 """The `prepare` stage."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -44,10 +45,7 @@ def prepare(
     )
     unit = earlier.unit if earlier else run.config.model(offered).kind.reads or offered
     run.claim()
-    related = map(Location.parse, filter(None, (run.config.publish.to, run.config.train.warm_start)))
-    log.erased = Erased.of(
-        run.folder, run.folder.parent, *related, *([earlier.manifest.folder.parent] if earlier else ())
-    )
+    log.erased = _erased_for(run, earlier)
     tasks, map_ = _on_ray(run) if run.may_use_ray and run.cluster.is_named else (0, map)
 
     hints = {"has_users": USER in log.schema, "digest_without_amounts": partial(log.fingerprint, map_, amounts=False)}
@@ -95,6 +93,15 @@ def already_prepared(run: Run) -> Prepared:
                     "Give the LOG again, with --overwrite, to prepare it anew."
                 )
     return prepared
+
+
+def _erased_for(run: Run, earlier: Prepared | None) -> Erased:
+    """From the run, from what it follows or is published to, and from the folder that it lies in."""
+    related = map(Location.parse, filter(None, (run.config.publish.to, run.config.train.warm_start)))
+    erased = Erased.of(run.folder, *related, *([earlier.manifest.folder.parent] if earlier else ()))
+    with suppress(OSError):  # the user may have no access above their run
+        erased |= Erased.of(run.folder.parent) if run.folder.parent.path else Erased()
+    return erased
 
 
 def _as_prepared(run: Run, erased: Erased) -> str | None:

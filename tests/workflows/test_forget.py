@@ -109,6 +109,7 @@ def shop(made, tmp_path, monkeypatch):
     return shutil.copytree(made, tmp_path / "shop")
 
 
+@pytest.mark.filterwarnings("ignore:these lists leave the experiment")
 def test_no_file_or_place_holds_them_and_everyone_else_keeps_their_list(quick_cli, shop, request):
     run, store = shop / "runs/first", shop / "store"
     distrec.refresh(run, LOG, out=shop / "runs/refreshed")
@@ -259,7 +260,7 @@ def test_a_note_that_names_them_and_ids_as_the_log_spells_them(quick_cli, tmp_pa
     assert not traces(run, "987654") and not traces(run, '"000177"') and "histories: 1" in said
 
 
-def test_bad_input_changes_nothing(quick_cli, shop, tmp_path):
+def test_bad_input_changes_nothing_and_damage_holds_up_nothing_else(quick_cli, shop, tmp_path):
     (tmp_path / "empty.txt").touch()
     (tmp_path / "table.csv").write_text("name,town\nzoe,york\n")
     (tmp_path / "other").mkdir()
@@ -275,5 +276,8 @@ def test_bad_input_changes_nothing(quick_cli, shop, tmp_path):
         assert cause in quick_cli("forget", *arguments, status=2).stderr
     assert files_in(shop) == before
     (shop / "runs/first/lists/part-00000.parquet").write_text("damaged")
-    assert "part-00000.parquet is missing or damaged" in quick_cli("forget", shop, "--user", SECRET, status=2).stderr
+    done = quick_cli("forget", shop / "runs", shop / "store", "--user", SECRET, status=2)
+    assert "part-00000.parquet is missing or damaged" in done.stderr
     assert traces(shop / "store") == set()
+    distrec.fit(LOG, model="popular", out=shop / "runs/next")  # only its folder can say who was erased
+    assert traces(shop / "runs/next") == set()
