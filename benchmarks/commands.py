@@ -50,7 +50,7 @@ def train_and_score(split: Split, run: Path, *train_flags: object, k: int = K) -
 
 def measured(*arguments: object, checkout: Path = HERE) -> tuple[float, float]:
     """A command's CPU seconds, and the peak GB of all its processes: their proportional sets, with mapped files."""
-    cpu, peak, command = {}, 0, start(*arguments, checkout=checkout)
+    cpu, peak, began, command = {}, 0, time.monotonic(), start(*arguments, checkout=checkout)
     while command.poll() is None:
         memory, first = 0, psutil.Process(command.pid)
         for process in [first, *first.children(recursive=True)]:
@@ -58,7 +58,7 @@ def measured(*arguments: object, checkout: Path = HERE) -> tuple[float, float]:
                 cpu[process.pid] = sum(process.cpu_times()[:2])
                 memory += process.memory_full_info().pss
         peak = max(peak, memory)
-        time.sleep(2)
+        time.sleep(min(max(0.1, (time.monotonic() - began) / 100), 3))
     if command.returncode:
         raise SystemExit(f"distrec {arguments[0]} exited with {command.returncode}.")
     return sum(cpu.values()), peak / 1e9

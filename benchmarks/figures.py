@@ -25,9 +25,10 @@ BENCHMARKS = {  # in order, since some read the runs of `customer_lists`
     "accuracy": "{data} --out {out}",
     "catalog_features": "{data} --out {out}",
     "many_customers": "--out {out}",
-    "replay": "{data} --out {out}",
+    "replay": "{data} --out {out} --customers 3000",
     "lift": "{data} --out {out}",
-    "warehouses": "--out {out}",
+    "warehouses": "{nights}/tafeng-0/run",
+    "rule_time": "--out {out}",
 }
 
 

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 import distrec
 from benchmarks import logs
-from benchmarks.scale import measured
+from benchmarks.commands import measured
 from distrec.data.preparing.executor import Executor
 from distrec.data.preparing.settings import DataSettings
 from distrec.data.reading.log import LogSettings, open_log
@@ -38,11 +38,10 @@ def hillstrom(data: Path, out: Path) -> None:
         for spent, time in (("history", datetime(2007, 9, 1)), ("spend", datetime(2008, 4, 3)))
     )
     arms = rows.select("user", arm="segment")
-    for cuped in (False, True):
-        options = {"settings": {"lift.cuped": cuped}, "out": out / f"hillstrom-{'cuped' if cuped else 'plain'}"}
-        found = distrec.lift(arms, log, control="No E-Mail", since="2008-03-21", **options)
-        for arm, _, _, gap, low, high in found.table.filter(metric=REVENUE).rows()[1:]:
-            print(f"Hillstrom, {arm}{', with CUPED' * cuped}: {gap:.3f} ({low:.3f} to {high:.3f})", flush=True)
+    options = {"settings": {"lift.cuped": False}, "out": out / "hillstrom"}
+    found = distrec.lift(arms, log, control="No E-Mail", since="2008-03-21", **options).table.filter(metric=REVENUE)
+    gains = (f"{gap:.3f} ({low:.3f} to {high:.3f}) for {arm}" for arm, _, _, gap, low, high in found.rows()[1:])
+    print(f"- In Hillstrom's e-mail test, with no CUPED, revenue a customer gains {' and '.join(gains)}.")
 
 
 def random_splits(data: Path, splits: int) -> None:
@@ -61,11 +60,10 @@ def random_splits(data: Path, splits: int) -> None:
         revenue = outcomes.sums[REVENUE] * (1 + PLANTED * np.outer(np.arange(3) != BEFORE, is_treated))
         lifted = metrics_of(replace(outcomes, sums=outcomes.sums | {REVENUE: revenue}), LiftSettings())[REVENUE]
         gap = lifted.against(is_treated, ~is_treated)
-        covered.append((gap.low <= truth <= gap.high, gap.low > 0))
+        covered.append(gap.low <= truth <= gap.high)
     rates = ", ".join(f"{name} {rate:.1%}" for name, rate in zip(metrics, np.mean(alarms, 0), strict=True))
-    print(f"Ta-Feng, {len(users):,} customers, {splits:,} A/A splits, intervals that exclude zero: {rates}")
-    print("A planted lift of {:.0%} in revenue: covered {:.1%}, found {:.1%}".format(PLANTED, *np.mean(covered, 0)))
-    print(f"CUPED takes {metrics[REVENUE].variance_removed:.0%} off the variance of revenue", flush=True)
+    print(f"- In {splits:,} A/A splits of Ta-Feng's customers, these shares of intervals exclude zero: {rates}.")
+    print(f"- A planted lift of {PLANTED:.0%} is covered {np.mean(covered):.1%} of the time.")
 
 
 def large_log(rows: int, out: Path) -> None:
@@ -86,8 +84,8 @@ def large_log(rows: int, out: Path) -> None:
     arms = pl.DataFrame({"user": np.arange(customers), "arm": rng.choice(["a", "b"], customers)})
     arms.with_columns(user=pl.format("user-{}", "user")).write_parquet(out / "arms.parquet")
     files = out / "arms.parquet", out / "log.parquet"
-    row = measured("lift", *files, "--control", "a", "--since", "2024-02-01", "--out", out / "large")
-    print(f"{rows:,} rows, {customers:,} customers: | Command | Time | CPU time | Peak memory |\n{row}", flush=True)
+    cpu, peak = measured("lift", *files, "--control", "a", "--since", "2024-02-01", "--out", out / "large")
+    print(f"- `lift` reads {rows:,} rows in {cpu:.0f} s and {peak:.1f} GB.")
 
 
 def main() -> None:

@@ -32,7 +32,7 @@ def gap(cases: pl.DataFrame, ours: str, theirs: str) -> str:
     gaps = pl.col(ours) - pl.col(theirs)
     mean = cases.select(gaps.mean()).item()
     error = (cases.group_by("user").agg((gaps - mean).sum())[ours] ** 2).sum() ** 0.5 / len(cases)
-    return f"{ours} - {theirs} {mean:+.4f} ± {1.96 * error:.4f}"
+    return f"{mean:.3f} ± {1.96 * error:.3f}"
 
 
 def main() -> None:
@@ -58,16 +58,16 @@ def main() -> None:
             before, runs = runs, runs | {way: out / f"{way}-{number}" for way in (REFRESHED, TRAINED)}
             if number == 1:
                 seconds = timed("refresh", before[REFRESHED], so_far, "--out", runs[REFRESHED])
-                print(f"cold run {cold:.0f} s, refresh {seconds:.0f} s: {seconds / cold:.0%}")
+                print(f"A cold `run` takes {cold:.0f} s, and `refresh` {seconds:.0f} s.")
             else:
                 distrec.refresh(before[REFRESHED], so_far, out=runs[REFRESHED])
             distrec.fit(so_far, warm_start=before[TRAINED], out=runs[TRAINED])
         bought = log.filter(time=day).select("user", "item").unique()
         found = {way: recalls(run, bought) for way, run in runs.items()}
         cases = pl.concat([cases, pl.DataFrame({"user": bought["user"].unique().sort()} | found)])
-        means = ", ".join(f"{way} {cases[way].mean():.4f}" for way in runs)
-        gaps = f"{gap(cases, REFRESHED, STALE)}, {gap(cases, TRAINED, REFRESHED)}"
-        print(f"up to {day:%Y-%m-%d}, {len(cases):,} baskets, recall@{K}: {means}; {gaps}", flush=True)
+    means = ", ".join(f"{cases[way].mean():.3f} {way}" for way in runs)
+    print(f"Over {arguments.days} days and {len(cases):,} baskets, recall@{K} is {means}.")
+    print(f"Refreshing gains {gap(cases, REFRESHED, STALE)}, and training a further {gap(cases, TRAINED, REFRESHED)}.")
 
 
 if __name__ == "__main__":

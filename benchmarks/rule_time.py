@@ -29,7 +29,6 @@ RULES = {
     "max_per": "category=3",
 }
 CASES = {"neither": {"variety": 0}, "variety": {"variety": 0.5}}
-CASES |= {f"variety and {name}": CASES["variety"] | {name: rule} for name, rule in RULES.items()}
 CASES["variety and all rules"] = CASES["variety"] | RULES
 
 
@@ -49,10 +48,12 @@ def main() -> None:
     model, users = distrec.fit(log, items=items, settings=TRAINING, out=run), log["user"].unique().sort()
     cases = {name: partial(model.recommend, users=users, k=K, **rules) for name, rules in CASES.items()}
     seconds = median_seconds(cases, 1, process_time)
-    for name, each in seconds.items():
-        print(f"| {name} | {each:.2f} s | {each / seconds['neither']:.2f} |", flush=True)
+    lists = [seconds[name] / seconds["neither"] for name in ("variety", "variety and all rules")]
     plain, ruled = (command_seconds(run, CASES[name]) for name in ("neither", "variety and all rules"))
-    print(f"`score` with variety and all rules: {ruled:.1f} s against {plain:.1f} s, {ruled / plain:.2f} times")
+    print(
+        f"With variety and five rules, `score` takes {ruled / plain:.2f} times the CPU time that it takes with neither."
+    )
+    print("The lists alone take {:.2f} times with variety, and {:.2f} with the rules too.".format(*lists))
 
 
 if __name__ == "__main__":

@@ -38,14 +38,14 @@ Basket = list[str | int]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=os.path.abspath)
-    parser.add_argument("--requests", type=int, default=2000, help="for each number of clients")
+    parser.add_argument("--requests", type=int, default=1000, help="for each number of clients")
     parser.add_argument("--redis", action="store_true", help="keep events in a Redis that syncs each write")
     arguments = parser.parse_args()
     use_threads(1)
     model = distrec.load(arguments.run)
     baskets = random_baskets(model, arguments.requests)
-    print(f"{model}, load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     print("| Clients | Median, ms | 99th percentile, ms | Requests a second | Mean batch | CPU ms a request |")
+    print("|---" * 6 + "|")
     in_process(model, baskets[:WARM_UP])
     began, cpu_before = time.perf_counter(), time.process_time()
     latencies = in_process(model, baskets)
@@ -60,7 +60,6 @@ def main() -> None:
             options = "-k", K, "--events", events, "--impressions", f"{folder}/shown"
             _, live_port = stack.enter_context(running_server(arguments.run, *options))
             live_loop(port, live_port, customers.shard(0).users.to_list(), baskets)
-    print(f"load average {os.getloadavg()[0]:.1f} at the end")
 
 
 def random_baskets(model: distrec.Recommender, count: int) -> list[Basket]:
@@ -120,7 +119,7 @@ def live_loop(plain: int, live: int, users: list[str | int], baskets: list[Baske
     bought = [{"user": user, "item": item} for user, basket in zip(buyers, baskets, strict=False) for item in basket]
     for batch in batches_of(bought):
         post(live, "/events", iter([batch]))
-    print("| Median answer to | With neither, ms | With events and impressions, ms | Ratio |")
+    print("\n| Median answer to | With neither, ms | With events and impressions, ms | Ratio |\n|---|---|---|---|")
     for name, bodies in {
         "A visitor's cart": [{"items": basket} for basket in baskets],
         "A customer": [{"user": user} for user in quiet[: len(baskets)]],
@@ -136,7 +135,7 @@ def live_loop(plain: int, live: int, users: list[str | int], baskets: list[Baske
     for _ in range(EVENT_BATCHES):
         post(live, "/events", batches)
     rate = len(distinct) / (time.perf_counter() - began)
-    print(f"{rate:,.0f} events a second, from one client in batches of {EVENTS_A_BATCH}")
+    print(f"\nIt takes {rate:,.0f} events a second, from one client in batches of {EVENTS_A_BATCH}.")
 
 
 def cpu_seconds(server: psutil.Process) -> float:

@@ -1,8 +1,8 @@
-"""Reading lakehouses beside Parquet, writing to PostgreSQL, erasing customers, and a version's size. Linux only.
+"""Reading lakehouses beside Parquet, writing to PostgreSQL, erasing customers, and a version's size.
 
-python -m benchmarks.warehouses [read write forget size] [--events 20_000_000] [--run RUN]
+python -m benchmarks.warehouses RUN    # a run with customers, which is copied
 
-`forget` copies a finished RUN, or the demo's. `size` trains on a twelfth of the demo's households, with its catalog.
+The version is of a twelfth of Complete Journey's households, with its catalog.
 """
 
 import argparse
@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.commands import timed
+from benchmarks.commands import measured
 from benchmarks.logs import journey_sales
-from benchmarks.prepare_speed import in_fresh_process, measure
-from benchmarks.synthetic import write_planted_log
+from benchmarks.synthetic import SHOP_EVENTS_AN_ITEM, planted_shop
+from benchmarks.timing import median_seconds
 
 _LISTS, _K, _LISTS_A_PART = 100_000, 20, 4096
 
@@ -27,12 +27,13 @@ def write_tables(folder: Path, events: int) -> dict[str, Path]:
     """The same rows, each written by its own library."""
     from pyiceberg.catalog.sql import SqlCatalog
 
-    files = write_planted_log(folder / "parquet", "basket", events, events // 2000 * 20)
-    (catalog := SqlCatalog("shop", uri=f"sqlite:///{folder}/catalog.db", warehouse=folder.as_uri())).create_namespace(
-        "s"
-    )
-    table = catalog.create_table("s.events", pl.read_parquet(files[0], n_rows=1).to_arrow().schema)
-    for rows in map(pl.read_parquet, files):
+    log = planted_shop(events // SHOP_EVENTS_AN_ITEM).cast(pl.Int64)
+    catalog = SqlCatalog("shop", uri=f"sqlite:///{folder}/catalog.db", warehouse=folder.as_uri())
+    catalog.create_namespace("s")
+    table = catalog.create_table("s.events", log.head(1).to_arrow().schema)
+    (folder / "parquet").mkdir()
+    for number, rows in enumerate(log.iter_slices(2_000_000)):
+        rows.write_parquet(folder / "parquet" / f"{number:03}.parquet")
         rows.write_delta(folder / "delta", mode="append")
         table.append(rows.to_arrow())
     iceberg = Path(table.location().removeprefix("file://"))
@@ -40,13 +41,11 @@ def write_tables(folder: Path, events: int) -> dict[str, Path]:
 
 
 def read(folder: Path, events: int) -> None:
-    in_fresh_process(measure, "distrec", write_planted_log(folder / "warm", "basket", 1000, 20)[0], "", folder / "w")
-    figures = {}
-    for name, table in in_fresh_process(write_tables, folder, events).items():
-        figures[name] = np.array(in_fresh_process(measure, "distrec", table, "basket", folder / "run"))
-        shutil.rmtree(folder / "run")
-        (wall, cpu, peak), ratios = figures[name], (figures[name] / figures["Parquet"]).round(2)
-        print(f"prepare from {name:8} {wall:5.1f} s, {cpu:5.1f} s of CPU, {peak:.2f} GB. Of Parquet's: {ratios}")
+    costs = [
+        "{:.0f} s and {:.2f} GB from {}".format(*measured("prepare", table, "--out", folder / f"run-{name}"), name)
+        for name, table in write_tables(folder, events).items()
+    ]
+    print(f"- `prepare` of {events:,} rows takes {', '.join(costs)}.")
 
 
 def write() -> None:
@@ -61,14 +60,12 @@ def write() -> None:
     with postgres_server() as server, connect(uri := f"{server}/postgres") as peer, peer.cursor() as cursor:
         ours = destination_at(uri)
         assert ours
-        for name, work in {
-            "a first export": lambda: ours.replace(lists.iter_slices(_LISTS_A_PART * _K)),
-            "a later export": lambda: ours.replace(lists.iter_slices(_LISTS_A_PART * _K)),
-            "a bare COPY": lambda: cursor.adbc_ingest("bare", lists.to_arrow()),
-        }.items():
-            began = time.monotonic()
-            work()
-            print(f"PostgreSQL, {name}: {len(lists) / (time.monotonic() - began):,.0f} rows a second")
+        rivals = {
+            "ours": lambda: ours.replace(lists.iter_slices(_LISTS_A_PART * _K)),
+            "bare": lambda: cursor.adbc_ingest("bare", lists.to_arrow(), "replace"),
+        }
+        rates = (round(len(lists) / each, -3) for each in median_seconds(rivals, 1).values())
+    print("- PostgreSQL takes {:,.0f} rows a second from `export-lists`, and {:,.0f} by a bare COPY.".format(*rates))
 
 
 def forget(run: Path, folder: Path) -> None:
@@ -76,14 +73,14 @@ def forget(run: Path, folder: Path) -> None:
     import distrec
 
     users = pl.read_parquet(run / "prepared/users-*.parquet")["query"].shuffle(0)
-    for round_, count in enumerate((1, 1, 1000)):
-        copy, began = shutil.copytree(run, folder / "copy"), (time.monotonic(), time.process_time())
+    seconds = []
+    for count in (1, 1, 1000):
+        copy, began = shutil.copytree(run, folder / "copy"), time.monotonic()
         distrec.forget(copy, users=users.head(count))
-        seconds = f"{time.monotonic() - began[0]:.2f} s, {time.process_time() - began[1]:.2f} s of CPU"
+        seconds.append(time.monotonic() - began)
         assert len(pl.read_parquet(copy / "prepared/users-*.parquet")) == len(users) - count
-        if round_:
-            print(f"forget {count:,} of {len(users):,} customers: {seconds}")
         shutil.rmtree(copy)
+    print(f"- `forget` takes {seconds[1]:.1f} s for one of {len(users):,} customers, and {seconds[2]:.1f} s for 1,000.")
 
 
 def size(folder: Path) -> None:
@@ -96,27 +93,22 @@ def size(folder: Path) -> None:
     log, items = journey_sales(folder)
     distrec.fit(log.filter(pl.col("user") % 12 == 0), items=items, epochs=1, out=folder / "sized")
     plain = Snapshot.of(Location.parse(folder / "sized"))
-    for name, snapshot in ("a plain copy", plain), ("a version", packed(plain, folder)):
+    sizes, rows = [], plain.artifacts["prepared"]["log"]["rows"]
+    for name, snapshot in ("packed", packed(plain, folder)), ("plain", plain):
         Store.open(Location.parse(folder / name)).add(snapshot, keep=2)
-        total = sum(file.stat().st_size for file in (folder / name).rglob("*") if file.is_file())
-        print(f"{name} of {plain.artifacts['prepared']['log']['rows']:,} rows: {total / 1e6:.1f} MB")
+        sizes.append(sum(file.stat().st_size for file in (folder / name).rglob("*") if file.is_file()) / 1e6)
+    print(
+        f"- A version of {rows:,} rows and {len(items):,} items takes {sizes[0]:.0f} MB, and unpacked {sizes[1]:.0f}."
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["read", "write", "forget", "size"])
+    parser.add_argument("run", type=Path)
     parser.add_argument("--events", type=int, default=20_000_000)
-    parser.add_argument("--run", type=Path)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        scratch, finished = Path(name), arguments.run
-        if not finished and "forget" in arguments.parts:
-            timed("demo", "--out", finished := scratch / "demo")
-        parts = {
-            "read": lambda: read(scratch, arguments.events),
-            "write": write,
-            "forget": lambda: forget(finished, scratch),
-            "size": lambda: size(scratch),
-        }
-        for part in arguments.parts:
-            parts[part]()
+    with tempfile.TemporaryDirectory() as scratch:
+        read(Path(scratch), arguments.events)
+        write()
+        forget(arguments.run, Path(scratch))
+        size(Path(scratch))
