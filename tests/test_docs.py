@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from dataclasses import fields
 
 from distrec.models.registry import MODELS
@@ -13,36 +14,45 @@ SETTINGS_PAGE = ROOT / "docs" / "settings.md"
 INTRODUCTION = """\
 # Settings
 
-A setting comes from a flag, else from `--set section.key=value`, else from `--config FILE.toml`. An unknown key is
-an error that suggests the right one. In Python, pass `settings={"section.key": value}` to `distrec.fit`.
+A setting comes from a flag, else from `--set section.key=value`, else from `--config FILE.toml`, where each section is a table.
+In Python, pass `settings={"section.key": value}`. Any flag and default stand in brackets.
+"""
+MODEL_INTRODUCTION = """
+## model
 
-```toml
-[log]
-item_col = "product_id"
+`--model` sets `model.name`. Each other key is followed by the models that have it, with their defaults.
 
-[model]
-name = "mdn"
-components = 4
-```
-
-`--model` sets `model.name`. The other `model` keys are those of the chosen model.
 """
 
 
-def table(title, section, kind):
+def default_of(field):
+    return "" if field.default in (None, [], (), "") else f"`{json.dumps(field.default)}`"
+
+
+def section(name, kind):
     flags = {flag.setting: f"`{flag.name}`" for flag in ALL_FLAGS}
-    lines = [f"\n## {title}\n", "| Key | Flag | Default | Meaning |", "|---|---|---|---|"]
+    text = f"\n## {name}\n\n"
     for field in fields(kind):
-        key = f"{section}.{field.name}"
-        default = "" if field.default is None else f"`{json.dumps(field.default)}`"
-        lines.append(f"| `{key}` | {flags.get(key, '')} | {default} | {field.metadata['description']} |")
-    return "\n".join(lines) + "\n"
+        key = f"{name}.{field.name}"
+        notes = ", ".join(filter(None, [flags.get(key), default_of(field)]))
+        text += f"- `{key}`{f' ({notes})' * bool(notes)}: {field.metadata['description']}\n"
+    return text
+
+
+def model_section():
+    """Models that mean the same by a key share its entry."""
+    entries = defaultdict(list)
+    for name, model in MODELS.items():
+        for field in fields(model.Settings):
+            entries[field.name, field.metadata["description"]].append(f"{name} {default_of(field)}".strip())
+    return MODEL_INTRODUCTION + "".join(
+        f"- `model.{key}` ({', '.join(models)}): {meaning}\n"
+        for (key, meaning), models in sorted(entries.items(), key=lambda entry: entry[0][0])
+    )
 
 
 def settings_page():
-    tables = [table(name, name, kind) for name, kind in SECTIONS.items()]
-    tables += [table(f"model, for {name}", "model", model.Settings) for name, model in MODELS.items()]
-    return INTRODUCTION + "".join(tables)
+    return INTRODUCTION + "".join(section(name, kind) for name, kind in SECTIONS.items()) + model_section()
 
 
 def test_the_settings_page_is_current():

@@ -1,4 +1,7 @@
-"""The README's and the quick start's commands, as a reader would type them."""
+"""The README's and the quick start's commands, as a reader would type them.
+
+Blocks marked `bash` are left out: they need a server, or the exports of later days.
+"""
 
 import re
 import subprocess
