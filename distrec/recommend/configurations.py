@@ -11,7 +11,7 @@ from distrec.retrieval.sources import CALLER, MODEL
 
 # Kinds of query. The first three also name rankers, as CUSTOMER does the one for `next`, `new` and `again`.
 ANONYMOUS, CART, NEW_ITEMS, CUSTOMER = "anonymous", "cart", "new items", "customer"
-NEWCOMER, SIMILARITY = "newcomer", "similarity"
+NEWCOMER, SIMILARITY, _BY_SEGMENT = "newcomer", "similarity", "segment sales"
 FROM_MODEL = 100  # candidates, where something reorders them
 _VALUABLE = 25  # from each source of such items
 
@@ -44,6 +44,8 @@ class Configuration:
         """Those too that are worth listing, though they are not among the likeliest."""
         if self.prior == SIMILARITY:
             return self
+        if self.prior == _BY_SEGMENT:  # a newcomer has neither a context nor a history
+            return replace(self, sources={**self.sources, "valuable": _VALUABLE})
         own = "valuable for the context" if self.prior == MODEL else "valuable for the customer"
         return replace(self, sources={**self.sources, own: _VALUABLE, "valuable": _VALUABLE})
 
@@ -61,7 +63,7 @@ def configurations(model: Model, trained: Mapping[str, Configuration], has_conte
         ANONYMOUS: anonymous,
         CART: own if model.needs_users or model.reads == HISTORIES else anonymous,
         **dict.fromkeys(map(str, LIST_KINDS), own),
-        NEWCOMER: Configuration({"segments": 2 * FROM_MODEL}, "segment sales", reads_history=True, variety=variety),
+        NEWCOMER: Configuration({"segments": 2 * FROM_MODEL}, _BY_SEGMENT, reads_history=True, variety=variety),
         "together": replace(learned, lift=0.7),
         "similar": Configuration(
             {"similar vectors": FROM_MODEL} | ({"content neighbours": 50} if has_content else {}), SIMILARITY

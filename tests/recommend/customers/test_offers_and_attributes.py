@@ -103,6 +103,14 @@ def test_a_newcomer_gets_their_towns_goods_in_batch_and_in_python(run, quick_cli
     )
 
 
+def test_a_newcomers_list_is_ranked_by_value(run):
+    items = shop().select("item").unique().with_columns(margin=pl.when(item=DORMANT).then(1e9).otherwise(1.0))
+    with pytest.warns(UserWarning, match="no new item joins"):
+        model = distrec.load(run, users=users_table(range(USERS + 1)), items=items)
+    assert DORMANT not in top(model, f"u{USERS}")
+    assert model.recommend(users=[f"u{USERS}"], k=1, value="margin")["item"].to_list() == [DORMANT]
+
+
 def test_a_refresh_keeps_the_tables_and_the_variety_and_counts_the_segments_again(run, tmp_path):
     log, users = shop(WEEKS + 1), users_table(range(USERS + 1))
     first = distrec.refresh(run, log, out=tmp_path / "a", users=users)
