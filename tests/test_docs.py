@@ -14,8 +14,10 @@ SETTINGS_PAGE = ROOT / "docs" / "settings.md"
 INTRODUCTION = """\
 # Settings
 
-A setting comes from a flag, else from `--set section.key=value`, else from `--config FILE.toml`, where each section is a table.
-In Python, pass `settings={"section.key": value}`. Any flag and default stand in brackets.
+A setting comes from a flag, else from `--set section.key=value`, else from `--config FILE.toml`, where each section is
+a table. An unknown key is an error. In Python, pass `settings={"section.key": value}`.
+
+Below, a setting's flag and default stand in brackets.
 """
 MODEL_INTRODUCTION = """
 ## model
