@@ -27,6 +27,7 @@ class Likeness(NamedTuple):
         """A column weighs as much as its values gather items that are bought alike: a type more than a department."""
         categories = np.zeros((len(vectors), 0), np.int64) if categories is None else categories
         sample = np.argpartition(-counts, min(_SAMPLED_ITEMS, len(counts)) - 1)[:_SAMPLED_ITEMS]
+        sample = sample[counts[sample] > 0]  # or an item that joins would change the others' lists
         units = vectors[sample] / np.linalg.norm(vectors[sample], axis=1, keepdims=True).clip(min=1e-12)
         pairs = np.triu_indices(len(sample), 1)
         cosines = np.append((units @ units.T)[pairs], 0)
