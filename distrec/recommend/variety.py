@@ -9,6 +9,7 @@ import numpy as np
 from distrec.data.query import QueryBatch
 from distrec.data.ragged import MISSING, Floats, Ints, Ragged
 from distrec.features.likeness import Likeness, by_categories, by_vectors
+from distrec.models.row_math import put
 from distrec.runtime.jit import Array, kernel
 
 _FULL_STRENGTH = 6.0  # what a crowding of 1 costs in log chance, at a variety of 1
@@ -52,7 +53,8 @@ def _vary(
     for row in range(len(items)):
         customer, cart = max(customers[row], 0), carts[0][carts[1][row] : carts[1][row + 1]]
         own = bought[0][bought[1][customer] : bought[1][customer + (customers[row] >= 0)]]
-        waiting[:], copies[:], crowding[:], compared[:], count = scores[row], 0, 0, -1, 0
+        copies[:], crowding[:], compared[:], count = 0, 0, -1, 0
+        put(waiting, scores[row], 1)  # Numba takes seconds to compile a slice's assignment from an array
         while count < k:
             best = 0
             for place in range(width):

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, date, datetime
-from typing import Any, NamedTuple, Self, TypeVar
+from functools import lru_cache
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -247,10 +248,15 @@ def _suggestion(key: str, known: set[str]) -> str:
     return did_you_mean(key, known) or " docs/settings.md lists them all."
 
 
+@lru_cache(64)
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
 def _section(kind: type[T], section: str, given: Mapping[str, Any]) -> T:
     values = {key.partition(".")[2]: given[key] for key in _keys(section, kind) if key in given}
     try:
-        section_read = TypeAdapter(kind).validate_python(values)
+        section_read = _adapter(cast(Any, kind)).validate_python(values)
     except ValidationError as error:
         first = error.errors()[0]
         if not first["loc"]:  # a section's own check of its settings against each other
