@@ -15,7 +15,7 @@ install: .venv/installed
 demo: install
 	$(BIN)/distrec demo --overwrite
 
-# Files are handed out in order, so that the slow ones in tests/cli start first.
+# Files are handed out in order, so that the slow ones start first (tests/conftest.py).
 test: install
 	.ci/packages
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

@@ -9,6 +9,7 @@
 running cluster of three CPUs, and `bucket`, on an S3 server. tests/servers.py has `redis_url` and `postgres_url`.
 """
 
+import gc
 import os
 import signal
 import subprocess
@@ -23,6 +24,7 @@ from distrec.cli.main import main
 from distrec.runtime import jit, ray_session
 from tests import ROOT
 from tests.forking import forking_python
+from tests.forking.economies import economise
 from tests.planted import basket_log
 
 pytest_plugins = ["tests.cluster", "tests.servers"]
@@ -37,14 +39,24 @@ os.environ.update(
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or any other test starves Ray's workers
 # Nothing reads Ray's own metrics, and idle clusters would spend CPU time on them throughout.
 os.environ.update(RAY_enable_metrics_collection="0", REPORTER_UPDATE_INTERVAL_MS="600000")
+os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("RAY_ADDRESS", None)
 torch.set_num_threads(1)
+economise()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-fork", action="store_true", help="start every process with the real Python")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files that start processes go first, so that no worker is left alone with one at the end."""
+    slow = {each.path for each in items if "python" in each.fixturenames}
+    items.sort(key=lambda each: (each.path not in slow, each.path))
+    gc.freeze()  # or each full collection would visit every library's objects
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -25,6 +25,13 @@ OFFLINE = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+# Ray's records of itself, which nothing reads, and which every process would keep throughout.
+_QUIET = {
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_event_stats": "0",
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_debug_dump_period_milliseconds": "0",
+}
 # `ray start --address` would refuse to stay on 127.0.0.1, so a node starts as in `ray.cluster_utils`.
 _NODE = f"""
 import os, signal, sys
@@ -52,7 +59,7 @@ class Nodes(ExitStack):
         own["RAY_worker_niceness"] = "0"  # or whoever polls for their progress starves them
         own["RAY_prestart_worker_first_driver"] = own["RAY_enable_worker_prestart"] = "0"  # most would stay idle
         own["RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT"] = own["RAY_DASHBOARD_STARTUP_TIMEOUT_S"] = "280"
-        self.environment = os.environ | OFFLINE | own | environment
+        self.environment = os.environ | OFFLINE | _QUIET | own | environment
         self.port, self.jobs_port = free_port(), free_port()
         self.address, self.jobs_address = f"127.0.0.1:{self.port}", f"http://127.0.0.1:{self.jobs_port}"
 
@@ -60,7 +67,8 @@ class Nodes(ExitStack):
         options = (
             f"--head --block --port={self.port} --num-cpus={cpus} --num-gpus={gpus} "
             f"--object-store-memory={STORE_BYTES} --temp-dir={self.folder} --min-worker-port=0 --max-worker-port=0 "
-            f"--include-dashboard={jobs} --dashboard-port={self.jobs_port} --dashboard-agent-listen-port={free_port()}"
+            f"--include-dashboard={jobs} --dashboard-port={self.jobs_port} --dashboard-agent-listen-port={free_port()} "
+            f"--no-monitor --include-log-monitor={jobs}"  # which would list a growing folder ten times a second
         )
         head = self.start([*self.ray, "start", *options.split()])
         if jobs:

@@ -16,7 +16,6 @@ import torch
 from ray._private.worker import global_worker
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from tests import ROOT
 
@@ -41,7 +40,10 @@ def device_of(tensor):
 
 
 def _tensors_in(values):
-    return [each for each in tree_leaves(values) if isinstance(each, Tensor)]
+    if isinstance(values, (tuple, list, dict)):
+        inside = values.values() if isinstance(values, dict) else values
+        return [tensor for each in inside for tensor in _tensors_in(each)]
+    return [values] if isinstance(values, Tensor) else []
 
 
 def _marked(values, device):

@@ -18,6 +18,7 @@ from tests.stand_in_gpu import ON_WORKERS
 
 WARNING = "Torch cannot use a worker's GPU, so the work is done on the CPU"
 SMALL = ["--epochs=3", "--set=model.dim=16", "--set=evaluate.baselines=popular", "-k", 5, "--keep-seen"]
+SMALL += ["--set=train.batch_size=128", "--set=customers.cuts=3"]
 
 
 @pytest.fixture(scope="module")

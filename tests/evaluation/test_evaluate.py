@@ -152,7 +152,7 @@ def test_a_baseline_that_does_not_fit_is_skipped_with_its_reason(tmp_path):
 
 
 def test_recent_runs_only_where_seen_items_may_be_listed(tmp_path):
-    distrec.fit(two_taste_log(), out=tmp_path, model="item-cf")
+    distrec.fit(two_taste_log(200), out=tmp_path, model="item-cf")
     assert "recent" not in evaluated(tmp_path)["metrics"]
     metrics = evaluated(tmp_path, {"score.keep_seen": True})["metrics"]
     assert metrics["recent"]["recall@10"] > 1.5 * metrics["popular"]["recall@10"]

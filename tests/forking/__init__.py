@@ -1,11 +1,10 @@
-"""A stand-in for `python` whose programs start with torch, Ray and the like already imported.
+"""A stand-in for `python` whose programs start with torch, Ray, distrec and the like already imported.
 
 A job on Ray is some twenty processes, and their imports are nearly all of a small job's time. The stand-in (client.py)
 hands its arguments, environment and streams to a server (server.py), which forks to run the program. It then passes
 signals on, and ends as the fork does. A fork's `sys.executable` is the stand-in, so all that Ray starts is forked too.
 
-distrec itself is imported anew by each program. Even so, use the real Python to test imports, hash seeds, limits on
-memory, or what a command leaves running.
+Use the real Python to test imports, hash seeds, limits on memory, or what a command leaves running.
 """
 
 import os
@@ -18,6 +17,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+from tests import ROOT
 
 HERE = Path(__file__).parent
 _forks = []  # folders that have a file for each stand-in, with its fork's process id
@@ -38,8 +39,8 @@ def forking_python(read_at_import):
         listener.bind(f"{scratch}/socket")
         listener.listen()
         environment = os.environ | read_at_import | {"OMP_NUM_THREADS": "1"}  # threads do not survive a fork
-        command = [sys.executable, "-u", "-P", HERE / "server.py", python, str(listener.fileno())]
-        server = psutil.Popen(command, env=environment, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+        command = [sys.executable, "-u", "-m", "tests.forking.server", python, str(listener.fileno())]
+        server = psutil.Popen(command, env=environment, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], cwd=ROOT)
         listener.close()
         _forks.append(Path(scratch))
         try:
@@ -60,12 +61,14 @@ def program_of(process):
 def descendants(process):
     """Forks count as the children of their stand-ins."""
     children = defaultdict(list)
-    for each in psutil.process_iter():
-        with suppress(psutil.NoSuchProcess):
-            children[each.ppid()].append(each)
+    for pid, parent in psutil._ppid_map().items():  # many times quicker than asking each process
+        children[parent].append(pid)
     found = [process]
     for member in found:
-        found += children[member.pid] + [fork for fork in [program_of(member)] if fork is not member]
+        for pid in children[member.pid]:
+            with suppress(psutil.NoSuchProcess):
+                found.append(psutil.Process(pid))
+        found += [fork for fork in [program_of(member)] if fork is not member]
     return found[1:]
 
 

@@ -14,13 +14,18 @@ import threading
 import traceback
 from contextlib import suppress
 from importlib import import_module
+from importlib.machinery import PathFinder
 from pathlib import Path
+from pkgutil import walk_packages
+
+from tests.forking.economies import PACKAGE, economise
 
 PRELOADED = """
     torch numpy polars pyarrow.parquet pyarrow.dataset pydantic rich.table jinja2 scipy.sparse scipy.linalg faiss
     safetensors.torch tensorboardX matplotlib.figure matplotlib.backends.backend_svg multiprocessing.spawn
     ray.scripts.scripts ray.data ray.train.torch ray.serve ray.util.queue ray.dashboard.agent
     ray.dashboard.modules.reporter.reporter_agent ray.tune optuna scipy.linalg.cython_blas threadpoolctl filelock
+    pydantic.v1 torch._dynamo
 """
 
 
@@ -28,7 +33,11 @@ def preload():
     gc.disable()
     for module in PRELOADED.split():
         import_module(module)
+    economise()
     import_module("numba").njit(lambda: 0)()  # it sets itself up at the first call
+    for module in walk_packages(import_module("distrec").__path__, "distrec."):
+        with suppress(ImportError):  # it needs an extra
+            import_module(module.name.removesuffix(".__main__"))
     gc.freeze()
     gc.enable()
 
@@ -102,16 +111,29 @@ def become(python, descriptors, arguments, environment, blocked):
 
 def run(first, *rest):
     if first == "-m":
-        sys.argv, sys.path[:0] = list(rest), [str(Path.cwd())]
+        sys.argv = list(rest)
+        search_first(str(Path.cwd()))
         runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
     elif first == "-c":
-        sys.argv, sys.path[:0] = [first, *rest[1:]], [""]
+        sys.argv = [first, *rest[1:]]
+        search_first("")
         exec(rest[0], {"__name__": "__main__"})
     else:
-        sys.argv, sys.path[:0] = [first, *rest], [str(Path(first).parent)]
+        sys.argv = [first, *rest]
+        search_first(str(Path(first).parent))
         runpy.run_path(first, run_name="__main__")
 
 
+def search_first(folder):
+    """A program that would find another distrec, as a shipped job does, must import that one."""
+    sys.path.insert(0, folder)
+    found = PathFinder.find_spec("distrec")
+    if found and found.origin and Path(found.origin).resolve().parent != PACKAGE:
+        for name in [name for name in sys.modules if name.partition(".")[0] == "distrec"]:
+            del sys.modules[name]
+
+
 if __name__ == "__main__":
+    sys.path.pop(0)  # the checkout, which a program need not find
     preload()
     serve(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))

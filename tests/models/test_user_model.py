@@ -120,6 +120,7 @@ def project(tmp_path_factory, cli):
     basket_log(3000).drop("basket").write_parquet(folder / "log.parquet")
     settings = [f"--set={key}={value}" for key, value in QUICK.items() if key != "train.second_stage"]
     settings += ["--set=model.interests=3", "--set=evaluate.baselines=popular", "--set=train.customers=false"]
+    settings += ["--set=train.batch_size=128"]
     job = "run", "log.parquet", "--model=shop_models:Recency", "--workers=2", "--epochs=2", "--list=next", "-k5"
     said = cli(*job, *settings, "--out=run", cwd=folder).stdout
     assert "Training shop_models:Recency on 2 CPU workers" in said and "Fitting the ranker for anonymous" in said

@@ -55,6 +55,7 @@ def test_rays_autoscaler_finds_the_gpus_and_keeps_work_off_the_head(kind, most_g
     assert spec["rayVersion"] == version("ray")
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Ray Serve's own, at its import
 def test_the_vm_file_meets_rays_schema_and_ray_start_takes_its_options():
     from ray.autoscaler._private.util import prepare_config, validate_config
     from ray.scripts.scripts import start

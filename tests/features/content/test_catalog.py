@@ -1,13 +1,14 @@
 """A catalog whose columns give away the planted groups, some of whose items are never sold."""
 
 import json
-import os
 from datetime import datetime
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import distrec
 from distrec.data.reading.catalog import open_items, read_items
@@ -19,8 +20,7 @@ from tests.recommend.test_context_lists import GROUPS, QUERIES, SIZE, grouped_lo
 SOLD = [item(group, number) for group in range(GROUPS) for number in range(SIZE)]
 UNSOLD = [item(group, 50) for group in range(GROUPS)]
 LATER = [item(group, 60) for group in range(GROUPS)]
-ENCODER = os.environ.get("TEST_ENCODER", "sentence-transformers/all-MiniLM-L6-v2")  # a folder serves with no network
-SMALL = {"model.dim": 32, "data.ranker_share": 0.1}
+SMALL = {"model.dim": 32, "data.ranker_share": 0.1, "train.batch_size": 256}
 
 
 def catalog(ids, telling="title"):
@@ -52,7 +52,8 @@ def run(tmp_path_factory):
     [("basket", "atem", "category"), ("basket", "atem-mix", "vector"), ("user", "mdn", "tags")],
 )
 def test_every_model_finds_a_new_item_by_any_kind_of_column(key, model, telling):
-    settings = SMALL | {"train.second_stage": False} | ({"model.hidden": 32} if model == "mdn" else {})
+    settings = SMALL | {"train.second_stage": False}
+    settings |= {"model.hidden": 32, "train.batch_size": 64} if model == "mdn" else {}
     fitted = distrec.fit(
         grouped_log(key), model=model, items=catalog(SOLD + UNSOLD, telling), settings=settings, epochs=5
     )
@@ -227,16 +228,31 @@ def test_a_warm_start_goes_on_from_a_model_with_a_catalog(tmp_path):
     assert share_right(warm, LATER) > 0.9
 
 
+def encoder_knowing(synonyms, folder):
+    """A saved SentenceTransformer. Its library would take seconds to import, only to write these files."""
+    words, rng = ["?", *synonyms, *synonyms.values()], np.random.default_rng(0)
+    tokenizer = Tokenizer(models.WordLevel({word: code for code, word in enumerate(words)}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    meanings = np.vstack([np.zeros(16), *[rng.normal(size=(len(synonyms), 16))] * 2])
+    vectors = meanings + rng.normal(0, 0.05, meanings.shape)
+    folder.mkdir()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    save_file({"embedding.weight": vectors.astype(np.float32)}, folder / "model.safetensors")
+    module = {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.StaticEmbedding"}
+    (folder / "modules.json").write_text(json.dumps([module]))
+    return folder
+
+
 def test_a_sentence_encoder_matches_titles_that_share_no_word(quick_cli, ray_address, tmp_path):
     """Only the encoder can know that a puppy goes with dogs."""
-    words = {"dog": "puppy", "coffee": "espresso", "bicycle": "cycling", "piano": "musical keyboard"}
+    words = {"dog": "puppy", "coffee": "espresso", "bicycle": "cycling", "piano": "keyboard"}
     words |= {"shirt": "blouse", "cat": "kitten", "ocean": "sea", "car": "automobile"}
     sold = [(item(group, number), word) for group, word in enumerate(words) for number in range(SIZE)]
     new = [(item(group, 50), word) for group, word in enumerate(words.values())]
     titles = [(id_, f"{word} supplies, size {id_[-2:]}") for id_, word in sold + new]
     pl.DataFrame(titles, ["item", "title"], orient="row").write_csv(tmp_path / "items.csv")
     grouped_log().filter(pl.col("item").is_in(dict(sold))).write_csv(tmp_path / "log.csv")
-    flags = [f"--set=catalog.encoder={ENCODER}", "--set=train.second_stage=false"]
+    flags = [f"--set=catalog.encoder={encoder_knowing(words, tmp_path / 'encoder')}", "--set=train.second_stage=false"]
     flags += [f"--items={tmp_path / 'items.csv'}", f"--out={tmp_path / 'run'}", f"--address={ray_address}"]
     assert "texts on 1 CPU worker" in quick_cli("train", tmp_path / "log.csv", *flags).stdout
     firsts = distrec.load(tmp_path / "run").recommend(QUERIES[: len(words)], k=1, allow=[id_ for id_, _ in new])

@@ -318,9 +318,8 @@ def test_a_newer_catalogs_true_and_false_are_read_as_the_first_ones_were(tmp_pat
 
 def test_rules_cost_only_what_they_take_even_of_an_item_that_the_evaluated_model_lacks(tmp_path):
     launches = LOG.filter(pl.col("time") > pl.col("time").quantile(0.93)).unique("basket", maintain_order=True)
-    distrec.fit(
-        log := pl.concat([LOG, launches.with_columns(item=pl.lit("late"))]), settings=QUICK, out=tmp_path / "run"
-    )
+    log, settings = pl.concat([LOG, launches.with_columns(item=pl.lit("late"))]), QUICK | {"customers.cuts": 3}
+    distrec.fit(log, settings=settings, out=tmp_path / "run")
 
     def reported(rule, text):
         (file := tmp_path / "ids.csv").write_text(text)
@@ -334,7 +333,7 @@ def test_rules_cost_only_what_they_take_even_of_an_item_that_the_evaluated_model
     keyed = reported("allow", "user,item\n" + "".join(f"u{n},late\n" for n in range(0, 240, 2)))
     assert cost(keyed) > 0.2 and "rows by user bind 0% of these cases" in " ".join(keyed["notes"])
     assert "cost is not measured" in " ".join(reported("allow", "item\nlate")["notes"])
-    evaluated = distrec.fit(log, settings=QUICK, final=False)
+    evaluated = distrec.fit(log, settings=settings, out=tmp_path / "run", final=False)  # it is trained already
     for kind in ("new", "again"):
         assert len(evaluated.recommend([SOLD[:1]] * 240, 1, users=[f"u{n}" for n in range(240)], list=kind)) == 240
     later = LOG.tail(200).with_columns(pl.col("time") + (LOG["time"].max() - LOG["time"].min()))

@@ -18,7 +18,7 @@ def trained(folder, log, lists=None, model="item-knn", kind="anonymous", k=3, **
         run = Location.parse(folder)
         identity = bundle_manifest(run / "final").fingerprint
         with Artifact(run / "lists", "lists", f"{identity}-{lists}").writing() as draft:
-            with draft.file("part.parquet").create() as sink:
+            with draft.file("part-0.parquet").create() as sink:
                 recommender.recommend([[item] for item in log["item"].head(lists)], k).write_parquet(sink)
             draft.details.update(list=kind, model=identity, counts={"queries": lists}, settings={"per": "item"})
             draft.details.update(lasting_rules=[], eligible_items=None)

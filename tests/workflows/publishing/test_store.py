@@ -111,7 +111,7 @@ def test_a_damaged_version_is_listed_and_never_made_live(runs, quick_cli, tmp_pa
     assert answers(tmp_path) == answers(runs[0])
 
 
-@pytest.mark.parametrize(("run", "lost"), [(1, "lists/part.parquet"), (2, "evaluated/manifest.json"), (1, "")])
+@pytest.mark.parametrize(("run", "lost"), [(1, "lists/part-0.parquet"), (2, "evaluated/manifest.json"), (1, "")])
 def test_a_fresh_copy_replaces_a_damaged_live_version(runs, quick_cli, tmp_path, run, lost):
     sound, damaged = (add(Location.parse(tmp_path), each) for each in runs[:2])
     Location.parse(tmp_path / damaged.path / lost).remove()
@@ -175,7 +175,7 @@ def test_a_run_judged_against_a_version_that_is_no_longer_live_is_refused(store,
 
 
 def test_a_damaged_run_is_not_published(runs, tmp_path):
-    file = shutil.copytree(runs[0], tmp_path / "run") / "lists" / "part.parquet"
+    file = shutil.copytree(runs[0], tmp_path / "run") / "lists" / "part-0.parquet"
     file.write_bytes(file.read_bytes()[::-1])
     with pytest.raises(InputError, match=r"run/lists/part\.parquet is missing or damaged"):
         add(Location.parse(tmp_path / "store"), tmp_path / "run")
