@@ -71,7 +71,7 @@ def main() -> None:
             file.write_text(subprocess.check_output(command, cwd=HERE, text=True))
         texts[name] = file.read_text()
     texts["commit"] = f"All figures are single runs of commit {commit}'s code, on {machine()}."
-    texts["headline"] = texts["customer_lists"]
+    texts["headline"] = texts["customer_lists"].strip().partition("\n\n")[0]
     for page in (MANUAL, README):
         content = page.read_text()
         for name, text in texts.items():

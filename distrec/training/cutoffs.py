@@ -58,7 +58,7 @@ class EarlierRetrievers:
         for place, cut in enumerate(self._cutoffs):
             done, left = len(self._found), len(self._cutoffs) - place
             stage = f"Training the retriever up to cutoff {done + 1} of {done + left}"
-            log = log_as_of(self._log, cut, self._stages, f"Cutting the log {left} cutoffs back")
+            log = log_as_of(self._log, cut, self._stages, f"Cutting the log {left} cutoff{'s' * (left > 1)} back")
             if log.instances >= self._stages.group.size * _FEWEST_INSTANCES:
                 self._found[cut] = self._train(log, epochs, stage)
         return {cut: partial(self._bundle, each) for cut, each in self._found.items()}

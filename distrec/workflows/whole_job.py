@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from distrec.recommend.side_inputs import SideInputs
 from distrec.runtime.run_layout import LISTS
 from distrec.serving.batch.inputs import ScoreInputs
 from distrec.training.job import Job, ModelJob
@@ -22,6 +23,8 @@ def whole_job(run: Run, logs: list[str], end: Callable[[Run, dict[str, Any]], No
     run.cluster.check()
     score_inputs = ScoreInputs.open(run.config.score, run.config.log, run.config.vectors.file, run.scratch)
     check_rules(run, score_inputs.rules)
+    asked = run.config.score
+    SideInputs.open(asked.users, asked.offers, asked.on, run.config.log, run.scratch)  # to refuse them before any work
     prepared = prepare(run, logs, ray_is_next=run.may_use_ray)
     item_names(run, prepared)  # a bad file is refused now rather than after training
     check_before_training(run, score_inputs, prepared, run.folder / LISTS)
