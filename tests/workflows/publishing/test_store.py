@@ -177,7 +177,7 @@ def test_a_run_judged_against_a_version_that_is_no_longer_live_is_refused(store,
 def test_a_damaged_run_is_not_published(runs, tmp_path):
     file = shutil.copytree(runs[0], tmp_path / "run") / "lists" / "part-0.parquet"
     file.write_bytes(file.read_bytes()[::-1])
-    with pytest.raises(InputError, match=r"run/lists/part\.parquet is missing or damaged"):
+    with pytest.raises(InputError, match=r"run/lists/part-0\.parquet is missing or damaged"):
         add(Location.parse(tmp_path / "store"), tmp_path / "run")
     assert files_in(tmp_path / "store") == {}
 
