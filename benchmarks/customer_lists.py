@@ -25,6 +25,7 @@ from benchmarks.split import Split, pair, print_table
 
 SHOPS = {"Complete Journey": ("journey", logs.journey_sales, 1), "Ta-Feng": ("tafeng", logs.tafeng_sales, 3)}
 TASKS = {"next": ["--list", "next"], "new": [], "cart": []}
+TIMED = "tafeng", 0, "next"
 LIBRARIES = {"als": "`implicit` ALS", "bm25": "`implicit` BM25", "two-stage": "RecTools"}  # which reads their settings
 
 
@@ -77,7 +78,7 @@ def main() -> None:
                 counted = kept(rivals / f"{back}-{task}-counting", partial(by_counting, split, task))
                 libraries = [pair(each) for each, _ in theirs] or [""] * len(LIBRARIES)
                 rows.append([f"{name}, `{task}`", pair(split.judge(lists)), pair(counted), *libraries])
-                if task == "next" and not back:
+                if (shop, back, task) == TIMED:
                     times.append([title, f"{training + scoring:.0f} s", *(f"{each:.0f} s" for _, each in theirs)])
     print_table(["Recall@20 / nDCG@20", "distrec", "Best counting", *LIBRARIES.values()], rows)
     print_table(["From the log to every `next` list", "distrec", *LIBRARIES.values()], times)
