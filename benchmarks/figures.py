@@ -25,7 +25,7 @@ BENCHMARKS = {  # in order, since some read the runs of `customer_lists`
     "accuracy": "{data} --out {out}",
     "catalog_features": "{data} --out {out}",
     "many_customers": "--out {out}",
-    "replay": "{data} --out {out} --customers 3000",
+    "replay": "{data} --out {out} --customers 2000",
     "lift": "{data} --out {out}",
     "warehouses": "{nights}/tafeng-0/run",
     "rule_time": "--out {out}",
