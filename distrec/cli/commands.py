@@ -26,6 +26,7 @@ from distrec.workflows.export import export_lists, export_vectors
 from distrec.workflows.flags import ALL_FLAGS
 from distrec.workflows.forgetting.forget import forget
 from distrec.workflows.inspect import inspect
+from distrec.workflows.launch import trains_on_ray
 from distrec.workflows.lift import lift
 from distrec.workflows.nightly import nightly
 from distrec.workflows.prepare import already_prepared, prepare
@@ -141,7 +142,7 @@ def _run_stages(arguments: Namespace, config: Config, console: Console) -> None:
                     console.say("  Model and training settings are not kept. Give them to `distrec train` as well.")
             case "train":
                 run.cluster.check()
-                on_ray = config.given.get(MODEL_NAME) not in BASELINES
+                on_ray = config.given.get(MODEL_NAME) not in BASELINES and trains_on_ray(run)
                 train(
                     run, prepare(run, arguments.logs, ray_is_next=on_ray) if arguments.logs else already_prepared(run)
                 )

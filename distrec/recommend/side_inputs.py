@@ -25,16 +25,10 @@ from distrec.runtime.artifacts import Manifest
 from distrec.runtime.checksum import fingerprint
 from distrec.runtime.errors import InputError
 from distrec.runtime.process_group import ProcessGroup
+from distrec.runtime.settings import as_date
 
 _EPOCH = date(1970, 1, 1)
 Say = Callable[[str], None]
-
-
-def day_of(text: object) -> int:
-    try:
-        return (date.fromisoformat(str(text)) - _EPOCH).days
-    except ValueError:
-        raise InputError(f"--on cannot be {str(text)[:40]!r}. Write a date such as 2025-03-31.") from None
 
 
 @dataclass(frozen=True)
@@ -55,7 +49,8 @@ class SideInputs:
             "offers": Source.open(offers, expected, layout, log.encoding, scratch) if offers else None,
         }
         digests = {name: _digest(each) if each else None for name, each in sources.items()}
-        return cls(sources["users"], sources["offers"], None if on is None else day_of(on), log, digests)
+        day = None if on is None else (as_date(on, "--on") - _EPOCH).days
+        return cls(sources["users"], sources["offers"], day, log, digests)
 
     def read_attributes(self, customers: Customers | None, say: Say) -> Attributes | None:
         """None where the run has no customers' purchases to tell what the attributes mean."""

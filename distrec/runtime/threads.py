@@ -4,10 +4,12 @@ Torch's own threads spin while they wait for each other after every operation. O
 on a busy machine they are many times slower than one.
 """
 
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -59,20 +61,30 @@ def slices(count: int, size: int) -> list[slice]:
     return [slice(first, min(first + size, count)) for first in range(0, count, max(size, 1))]
 
 
-def in_background(function: Callable[[], R], threads: int | None = None) -> Future[R]:
-    """In a thread that can be abandoned, unlike an executor's. Torch uses so many `threads` there."""
+def in_background(function: Callable[[], R]) -> Future[R]:
+    """In a thread that can be abandoned, unlike an executor's."""
     outcome: Future[R] = Future()
 
     def run() -> None:
         try:
-            with torch_threads(threads) if threads else nullcontext():
-                result = function()
-            outcome.set_result(result)
+            outcome.set_result(function())
         except BaseException as error:
             outcome.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
     return outcome
+
+
+def in_idle_time(function: Callable[[], R]) -> Future[R]:
+    """In the background, on one core, and behind all other work."""
+
+    def run() -> R:
+        if sys.platform == "linux":  # elsewhere a priority is the whole process's
+            os.nice(19)
+        with torch_threads(1):
+            return function()
+
+    return in_background(run)
 
 
 def once(function: Callable[[], R]) -> Callable[[], R]:

@@ -11,13 +11,13 @@ from distrec.models.baselines.base import Baseline
 from distrec.models.registry import BASELINES
 from distrec.recommend.bundle import Bundle
 from distrec.retrieval.search import Gpus
-from distrec.runtime.threads import in_background
+from distrec.runtime.threads import in_idle_time
 from distrec.training.baselines import fit_on_train_slice, fit_on_whole_log
-from distrec.workflows.parts import in_parts, stays_here
+from distrec.workflows.parts import MOST_ROWS_HERE, in_parts, stays_here
 from distrec.workflows.run import Run
 
 Result = TypeVar("Result")
-_FEWEST_ROWS_TO_SHARE, _MOST_ROWS_HERE = 100_000, 5_000_000
+_FEWEST_ROWS_TO_SHARE = 100_000
 
 
 def add_baselines(run: Run, job: EvaluationJob, whole_log: bool = False) -> tuple[dict[str, Any], dict[str, str]]:
@@ -41,13 +41,13 @@ def add_baselines(run: Run, job: EvaluationJob, whole_log: bool = False) -> tupl
 
 
 def begin_baselines(run: Run, prepared: Prepared) -> None:
-    """Those that this process would fit for the report. Ray's start leaves a core idle for as long as they take."""
+    """Those that this process would fit for the report. Training leaves a core idle for about as long as they take."""
     config, rows = run.config, prepared.manifest["log"]["rows"]
     keep_seen = config.score.keep_seen if "score.keep_seen" in config.given else config.train.keep_seen
-    if rows >= _FEWEST_ROWS_TO_SHARE and stays_here(run, rows > _MOST_ROWS_HERE):
+    if rows >= _FEWEST_ROWS_TO_SHARE and stays_here(run, rows > MOST_ROWS_HERE):
         names = _applicable(config.evaluate.baseline_names, prepared, keep_seen)[0]
-        run.begun[tuple(names), keep_seen, False] = in_background(
-            lambda: {name: _fit(name, prepared, keep_seen, False) for name in names}, threads=1
+        run.begun[tuple(names), keep_seen, False] = in_idle_time(
+            lambda: {name: _fit(name, prepared, keep_seen, False) for name in names}
         )
 
 
@@ -57,7 +57,7 @@ def fitted_side_by_side(run: Run, log: Prepared, fits: Mapping[str, Callable[[],
     if not job or rows < _FEWEST_ROWS_TO_SHARE:
         return {name: fit() for name, fit in job}
     with run.console.working(lambda: f"Fitting {', '.join(fits)}"):
-        found = dict(in_parts(run, _Fitter, job, len(job), rows > _MOST_ROWS_HERE))
+        found = dict(in_parts(run, _Fitter, job, len(job), rows > MOST_ROWS_HERE))
     return {name: found[name] for name in fits}
 
 

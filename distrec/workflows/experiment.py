@@ -18,7 +18,6 @@ from distrec.recommend.lists import NO_HISTORIES
 from distrec.recommend.penalties import check_novelty
 from distrec.recommend.rules.lasting import published_rules
 from distrec.recommend.rules.rules import ItemRules, Rules
-from distrec.recommend.side_inputs import SideInputs
 from distrec.runtime.artifacts import fingerprint
 from distrec.runtime.errors import InputError, did_you_mean
 from distrec.runtime.location import Location
@@ -146,7 +145,7 @@ class ScoredExperiment:
         arms = {}
         for name, arm in experiment.arms.items():
             inputs, bundle = ScoreInputs.open(arm.settings, log, None, run.scratch), usual
-            side = SideInputs.open(arm.settings.users, arm.settings.offers, arm.settings.on, log, run.scratch)
+            side = run.side_inputs(log, arm.settings)
             own, made_from = inputs.rules, [inputs.fingerprint(), fingerprint(side.digests)]
             manifest = bundle_manifest((live_run(arm.source) if arm.source else run.folder) / FINAL, run.config.classes)
             if arm.source:

@@ -1,6 +1,6 @@
-"""Where a training job runs: on Ray, or in the calling process."""
+"""Where a training job runs: on Ray where that is asked for or worth its start, and otherwise in this process."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
@@ -19,21 +19,30 @@ from distrec.training.job import Job
 from distrec.training.progress import Event, Progress, Report
 from distrec.training.runner import Execution
 from distrec.training.tensorboard import job_folder, record_events
+from distrec.workflows.parts import MOST_ROWS_HERE, stays_here
 from distrec.workflows.run import Run
 
 _RESTARTS_WITHOUT_PROGRESS = 3
 
-Launch = Callable[[Run, Job], None]
+
+def launch(run: Run, job: Job) -> None:
+    job.prepared.manifest.verify()  # once here, rather than on every worker
+    (_on_ray if trains_on_ray(run, job.prepared.manifest["log"]["rows"]) else _in_this_process)(run, job)
 
 
-def on_ray(run: Run, job: Job) -> None:
+def trains_on_ray(run: Run, rows: int = 0) -> bool:
+    """Ray's start is a large share of a small job. It shares out GPUs, and restarts a long job whose worker fails."""
+    has_gpus = run.config.cluster.gpu is not False and torch.cuda.device_count() > 0
+    return not stays_here(run, has_gpus or rows > MOST_ROWS_HERE)
+
+
+def _on_ray(run: Run, job: Job) -> None:
     groups, wanted = job.prepared.manifest["slices"][TRAIN]["groups"], run.config.cluster.workers or 1
     if groups < wanted:
         raise InputError(
             f"The train slice's {groups} {job.prepared.unit} are too few for {wanted} workers. "
             "Lower --workers, or give a longer log."
         )
-    job.prepared.manifest.verify()  # once here, rather than on every worker
     workers = run.cluster.workers()
     run.console.say(f"Training {job.name} on {workers}", style="bold")
     checkpoints = _checkpoints(run, job)
@@ -61,16 +70,16 @@ def _train_with_restarts(run: Run, job: Job, workers: Workers, checkpoints: Chec
         workers = run.cluster.room_for(workers)
 
 
-def in_this_process(run: Run, job: Job, watch: Report = lambda _: None) -> None:
+def _in_this_process(run: Run, job: Job) -> None:
     cluster = run.config.cluster
     if (cluster.workers or 1) > 1 or cluster.address or world_size() > 1:
         raise InputError("distrec.fit trains in one process. For several workers, use the `distrec train` command.")
     device = next(iter(run.own_gpus()), torch.device("cpu"))
-    run.console.say(f"Training {job.name} on {device}", style="bold")
+    run.console.say(f"Training {job.name} in this process, on {device}", style="bold")
     checkpoints = _checkpoints(run, job)
     with (
         torch_threads(cluster.threads or min(torch.get_num_threads(), usable_cores())),
-        _watching(run, job, watch) as show,
+        _watching(run, job) as show,
         torch.inference_mode(False),
         torch.enable_grad(),
     ):
@@ -87,8 +96,8 @@ def _checkpoints(run: Run, job: Job) -> CheckpointStore:
 
 
 @contextmanager
-def _watching(run: Run, job: Job, further: Report = lambda _: None) -> Iterator[Report]:
-    """Progress goes to the console and to TensorBoard."""
+def _watching(run: Run, job: Job) -> Iterator[Report]:
+    """Progress goes to the console, to TensorBoard and to the caller."""
     folder = job_folder(run.folder / TENSORBOARD, job.name, job.fingerprint)
     with show_progress(run.console) as show, record_events(folder, run.scratch, run.console.say) as record:
 
@@ -96,6 +105,8 @@ def _watching(run: Run, job: Job, further: Report = lambda _: None) -> Iterator[
             show(event)
             if isinstance(event, Progress):
                 record(event)
-            further(event)
+                if run.on_epoch and event.validation is not None:
+                    figures = {"model": job.name, "phase": event.phase, "epoch": event.epoch, "loss": event.loss}
+                    run.on_epoch(figures | event.validation)
 
         yield watch

@@ -15,6 +15,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 Start = Callable[[Job, Gpus], Callable[[int], Result]]  # is called once in each process
 Searched = Callable[[], Sequence[Bundle]]  # those whose vectors a job searches
+MOST_ROWS_HERE = 5_000_000  # of a log that this process learns from, unless it is asked otherwise
 
 
 def in_parts(

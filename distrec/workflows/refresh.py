@@ -86,8 +86,7 @@ def carry_over(run: Run, source: Location, logs: Any, kept: Rules | None = None)
         raise NeedsTrainingError(f"{source} was cut by a paper's protocol, which has no later nights. {_TRAIN}")
     inputs = ScoreInputs.open(run.config.score, run.config.log, run.config.vectors.file, run.scratch)
     catalog = digest_of(run, run.config.log) if run.config.catalog.file else None
-    asked, trained_on = run.config.score, manifests[FINAL]["recipe"]["inputs"] or {}
-    side = SideInputs.open(asked.users, asked.offers, asked.on, run.config.log, run.scratch)
+    side, trained_on = run.side_inputs(run.config.log), manifests[FINAL]["recipe"]["inputs"] or {}
     if side.offers and "offers" not in trained_on:
         raise NeedsTrainingError(f"The ranker of {source} has not learned from offers. Train it with --offers.")
     outdated = own_reports(run.folder)

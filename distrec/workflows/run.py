@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,6 +12,8 @@ from typing import Any
 import torch
 
 from distrec.data.prepared import Prepared
+from distrec.data.reading.log import LogSettings
+from distrec.recommend.side_inputs import SideInputs
 from distrec.runtime.artifacts import Manifest, locked
 from distrec.runtime.cluster import Cluster, Workers
 from distrec.runtime.console import Console
@@ -19,6 +21,7 @@ from distrec.runtime.errors import InputError
 from distrec.runtime.full_disk import naming_full_disk
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import PREPARED, RAY_LOG
+from distrec.serving.batch.settings import ScoreSettings
 from distrec.workflows.config import Config
 from distrec.workflows.tracking import tracking
 
@@ -33,7 +36,9 @@ class Run:
     cluster: Cluster
     may_use_ray: bool
     _locks: ExitStack
+    on_epoch: Callable[[dict[str, Any]], object] | None = None
     begun: dict[Hashable, Future[Any]] = field(default_factory=dict)  # a later stage's work, by what it depends on
+    _side_inputs: dict[str, SideInputs] = field(default_factory=dict)
     _claimed: list[Location] = field(default_factory=list)
 
     def claim(self) -> None:
@@ -52,6 +57,14 @@ class Run:
     def share_output(self, out: Location) -> None:
         """Call before workers write a stage outside the run. On a disk its draft lies beside it."""
         self.cluster.share(out.parent if out.is_local else out, writing=True)
+
+    def side_inputs(self, log: LogSettings, score: ScoreSettings | None = None) -> SideInputs:
+        """Opened once a command, since that reads the whole of each file for its digest."""
+        score = score or self.config.score
+        given = score.users, score.offers, score.on, log
+        if (key := repr(given)) not in self._side_inputs:
+            self._side_inputs[key] = SideInputs.open(*given, self.scratch)
+        return self._side_inputs[key]
 
     def tracked(self) -> AbstractContextManager[None]:
         return tracking(self.folder, self.config.mlflow, self.console.warn)

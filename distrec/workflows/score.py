@@ -8,11 +8,13 @@ import numpy as np
 import polars as pl
 
 from distrec.data.prepared import Prepared
+from distrec.data.purchase_shards import Customers
 from distrec.data.query import ITEM_LIST_KINDS
 from distrec.data.query_files import queries_in, single_items, write_queries
 from distrec.data.reading.id_tables import KEY
 from distrec.data.schema import ITEMS, QUERY, USER
 from distrec.data.vocabulary import UNKNOWN, Vocabulary
+from distrec.features.segments import Attributes
 from distrec.recommend.bundle import Bundle, bundle_manifest
 from distrec.recommend.eligible import Eligible
 from distrec.recommend.lists import NO_HISTORIES
@@ -20,7 +22,6 @@ from distrec.recommend.new_items import with_vectors
 from distrec.recommend.penalties import check_novelty
 from distrec.recommend.rules.lasting import lasting, published_rules, write_rules
 from distrec.recommend.rules.rules import Rules
-from distrec.recommend.side_inputs import SideInputs
 from distrec.retrieval.tuning import Tuning
 from distrec.runtime.artifacts import Artifact, Draft, Recipe, remove_if_ours
 from distrec.runtime.errors import InputError
@@ -65,10 +66,7 @@ def score(run: Run, out: Location, has_catalog: bool = False, earlier_rules: Rul
     newer = digest_of(run, log_settings) if run.config.catalog.file and not has_catalog else None
     if newer:
         loaded = with_newer_catalog(run, loaded, log_settings)
-    side, trained = (
-        SideInputs.open(settings.users, settings.offers, settings.on, log_settings, run.scratch),
-        loaded.store,
-    )
+    side, trained = run.side_inputs(log_settings), loaded.store
     loaded = side.applied_to(loaded, bundle, run.console.say)
     vocabulary = loaded.vocabulary
     rules, per = inputs.rules.for_items_of(loaded), _per(settings, inputs, bundle["has_users"])
@@ -97,7 +95,8 @@ def score(run: Run, out: Location, has_catalog: bool = False, earlier_rules: Rul
     with artifact.writing(resumable=True) as draft:
         files = run.prepared_for(bundle).user_queries() if per == "user" else _staged(inputs, vocabulary, run, draft)
         if per == "user" and (settings.users or earlier_rules is not None):  # a refresh keeps its users' table
-            files += write_queries(_newcomers(loaded), draft, "newcomers-")
+            attributes = loaded.store.segments.attributes if loaded.store.segments else None
+            files += write_queries(_newcomers(attributes, loaded.customers), draft, "newcomers-")
         parts = parts_of(files, eligible.list_length(settings.k))
         job = ScoringJob(bundle if is_mapped else loaded, rules, settings, per, parts, draft)
         jobs = list(experiment.jobs(job, files)) if experiment and parts else [(job, loaded)]
@@ -176,7 +175,8 @@ def check_before_training(run: Run, inputs: ScoreInputs, prepared: Prepared, out
         allow = rules.allow.for_all if rules.allow and not rules.allow.key else None
         deny = rules.deny.for_all if rules.deny else None
         Eligible.among(prepared.full_vocabulary(), allow, deny).list_length(settings.k)
-    _per(settings, inputs, bool(prepared.user_queries()))
+    if _per(settings, inputs, bool(prepared.user_queries())) == "user" and (customers := prepared.customers()):
+        _newcomers(run.side_inputs(config.log).read_attributes(customers, lambda _: None), customers)
 
 
 def _per(settings: ScoreSettings, inputs: ScoreInputs, has_users: bool) -> str:
@@ -204,13 +204,12 @@ def _per(settings: ScoreSettings, inputs: ScoreInputs, has_users: bool) -> str:
     return per
 
 
-def _newcomers(bundle: Bundle) -> list[pl.DataFrame]:
+def _newcomers(attributes: Attributes | None, customers: Customers | None) -> list[pl.DataFrame]:
     """A query for each user who has attributes and no history."""
-    if not (bundle.customers and bundle.store.segments):
+    if not (attributes and customers):
         return []
-    users = bundle.store.segments.attributes.rows[USER]
-    users = users.filter(~bundle.customers.knows(users))
-    ids = users.cast(bundle.customers.shard(0).users.dtype, strict=False)
+    users = attributes.rows[USER].filter(~customers.knows(attributes.rows[USER]))
+    ids = users.cast(customers.shard(0).users.dtype, strict=False)
     if len(strays := users.filter(ids.is_null())):
         raise InputError(f"--users has the id {strays[0]!r}, but the log's are numbers. Write it as the log would.")
     return [ids.to_frame(QUERY).with_columns(pl.lit([], pl.List(pl.String)).alias(ITEMS))] * bool(len(ids))

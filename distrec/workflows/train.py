@@ -1,5 +1,6 @@
 """The `train` stage."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from distrec.models.learned import LearnedModel
 from distrec.models.registry import BASELINES
 from distrec.models.user_model import UserModel
 from distrec.recommend.bundle import KIND, Bundle, bundle_manifest
-from distrec.recommend.side_inputs import SideInputs, require_shared_stores
+from distrec.recommend.side_inputs import require_shared_stores
 from distrec.runtime.artifacts import Artifact, Manifest, Recipe, fingerprint, note_job, remove_if_ours
 from distrec.runtime.errors import InputError
 from distrec.runtime.run_layout import BESIDE_CHECKPOINTS, CHECKPOINTS, EVALUATED, FINAL, JOB_RECIPE, LISTS
@@ -23,7 +24,7 @@ from distrec.training.settings import UNDECIDING
 from distrec.training.warm_start import WarmStart
 from distrec.workflows.catalog import CatalogSource
 from distrec.workflows.evaluate import own_reports
-from distrec.workflows.launch import Launch, on_ray
+from distrec.workflows.launch import launch
 from distrec.workflows.run import Run
 from distrec.workflows.vectors import VectorSource
 
@@ -38,9 +39,8 @@ class Plan:
             raise InputError(f"train.customers needs customers' purchases, but {prepared.why_no_purchases}")
         self._source = source = VectorSource(run, prepared, settings.dim) if kind.needs_vectors else None
         self._items = items = CatalogSource(run, prepared) if config.catalog.file else None
-        log, score = config.log_like(prepared.manifest["settings"]["log"]), config.score
-        self._side = SideInputs.open(score.users, score.offers, score.on, log, run.scratch)
-        if score.offers and name in BASELINES:
+        self._side = run.side_inputs(config.log_like(prepared.manifest["settings"]["log"]))
+        if config.score.offers and name in BASELINES:
             raise InputError(f"{name} reads no offers. Leave out --offers, or train the default model.")
         code = kind.source() if issubclass(kind, UserModel) else None
         inputs = {
@@ -64,7 +64,7 @@ class Plan:
     def catalog(self) -> Catalog | None:
         return self._items.make() if self._items else None
 
-    def job(self, launch: Launch, artifacts: dict[str, Artifact]) -> ModelJob:
+    def job(self, artifacts: dict[str, Artifact]) -> ModelJob:
         """For a learned model. It makes the catalog and the vectors."""
         (name, kind, settings), run, warm, catalog = self.model, self._run, self._warm, self.catalog()
         assert issubclass(kind, LearnedModel)
@@ -81,7 +81,7 @@ class Plan:
                 raise InputError(
                     "Only the customer ranker reads offers. Add --set train.customers=true, or leave them out."
                 )
-        vectors, learned = (self._source.make(launch), self._source.learned) if self._source else (None, False)
+        vectors, learned = (self._source.make(), self._source.learned) if self._source else (None, False)
         job = replace(job, vectors=vectors, cbow=self._source.cbow if self._source and learned else None).fitted()
         if warm:
             given = read_vectors(vectors, EVALUATED) if vectors and not learned else None
@@ -92,7 +92,8 @@ class Plan:
         return job
 
 
-def train(run: Run, prepared: Prepared, launch: Launch = on_ray, final: bool = True) -> None:
+def train(run: Run, prepared: Prepared, final: bool = True, meanwhile: Callable[[], None] = lambda: None) -> None:
+    """`meanwhile` begins other work, if a model is to be learned."""
     run.claim()
     plan, last = Plan(run, prepared), FINAL if final else EVALUATED
     finished = {phase: artifact.finished(run.overwrite) for phase, artifact in plan.artifacts.items()}
@@ -106,8 +107,9 @@ def train(run: Run, prepared: Prepared, launch: Launch = on_ray, final: bool = T
         _note_idle_catalog(run, plan.model.name, catalog := plan.catalog())
         _fit_baseline(run, prepared, plan.model.name, plan.model.settings, artifacts, catalog)
     else:
-        job = plan.job(launch, artifacts)
+        job = plan.job(artifacts)
         note_job(run.folder / CHECKPOINTS, artifacts[last])
+        meanwhile()
         launch(run, job)
     for each in outdated:
         each.remove()

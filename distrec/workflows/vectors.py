@@ -12,7 +12,7 @@ from distrec.runtime.location import Location
 from distrec.runtime.run_layout import CHECKPOINTS, EVALUATED, FINAL, VECTORS
 from distrec.training.job import CbowJob
 from distrec.training.settings import TrainSettings
-from distrec.workflows.launch import Launch
+from distrec.workflows.launch import launch
 from distrec.workflows.run import Run
 
 KIND = "vectors"
@@ -41,7 +41,7 @@ class VectorSource:
             run.folder / VECTORS, overwrite=run.overwrite, checkpoints=run.folder / CHECKPOINTS
         )
 
-    def make(self, launch: Launch) -> Manifest:
+    def make(self) -> Manifest:
         if self.artifact.finished(self._run.overwrite):
             self._run.console.say(f"Item vectors are ready: {self.artifact.folder}", style="bold")
         elif self.learned:

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from distrec.recommend.side_inputs import SideInputs
 from distrec.runtime.run_layout import LISTS
 from distrec.serving.batch.inputs import ScoreInputs
-from distrec.training.job import Job, ModelJob
 from distrec.workflows.baselines import begin_baselines
 from distrec.workflows.evaluate import evaluate
-from distrec.workflows.launch import in_this_process, on_ray
+from distrec.workflows.launch import trains_on_ray
 from distrec.workflows.prepare import prepare
 from distrec.workflows.report import item_names
 from distrec.workflows.run import Run
@@ -23,18 +21,11 @@ def whole_job(run: Run, logs: list[str], end: Callable[[Run, dict[str, Any]], No
     run.cluster.check()
     score_inputs = ScoreInputs.open(run.config.score, run.config.log, run.config.vectors.file, run.scratch)
     check_rules(run, score_inputs.rules)
-    asked = run.config.score
-    SideInputs.open(asked.users, asked.offers, asked.on, run.config.log, run.scratch)  # to refuse them before any work
-    prepared = prepare(run, logs, ray_is_next=run.may_use_ray)
+    run.side_inputs(run.config.log)  # to refuse them before any work
+    prepared = prepare(run, logs, ray_is_next=trains_on_ray(run))
     item_names(run, prepared)  # a bad file is refused now rather than after training
     check_before_training(run, score_inputs, prepared, run.folder / LISTS)
-
-    def launch(run: Run, job: Job) -> None:
-        if isinstance(job, ModelJob):
-            begin_baselines(run, prepared)
-        on_ray(run, job)
-
-    train(run, prepared, launch if run.may_use_ray else in_this_process)
+    train(run, prepared, meanwhile=lambda: begin_baselines(run, prepared))
     results = evaluate(run, lists_are_next=True)
     score(run, run.folder / LISTS, has_catalog=True)
     end(run, results)

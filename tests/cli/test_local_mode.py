@@ -132,7 +132,7 @@ def test_ctrl_c_leaves_nothing_and_a_resumed_run_with_a_killed_worker_ends_the_s
 
 def test_sigterm_cleans_up_as_ctrl_c_does(planted_csv, tmp_path, temporary, monkeypatch):
     monkeypatch.setenv("MALLOC_PERTURB_", "165")  # so that a thread which uses Ray's freed memory crashes
-    command = Watched(sys.executable, tmp_path, "train", planted_csv, "--out", tmp_path / "run")
+    command = Watched(sys.executable, tmp_path, "train", planted_csv, "--out", tmp_path / "run", "--workers=2")
     command.watch(until="Training")
     time.sleep(0.5)
     assert command.survivors()

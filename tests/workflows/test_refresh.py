@@ -17,7 +17,6 @@ from distrec.runtime.location import Location
 from distrec.runtime.store import live_run
 from distrec.training.warm_start import WarmStart
 from distrec.workflows.config import Config
-from distrec.workflows.launch import in_this_process
 from distrec.workflows.nightly import _is_fresh, nightly
 from distrec.workflows.prepare import prepare
 from distrec.workflows.score import score
@@ -199,7 +198,7 @@ def test_runs_of_earlier_formats_are_refreshed(tmp_path):
 
 def test_nightly_refreshes_between_trainings(tmp_path, monkeypatch):
     def without_ray(run, logs):
-        train(run, prepare(run, logs), in_this_process)
+        train(run, prepare(run, logs))
         score(run, run.folder / "lists")
 
     monkeypatch.setattr("distrec.workflows.nightly.whole_job", without_ray)

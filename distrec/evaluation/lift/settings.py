@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from distrec.runtime.errors import InputError
-from distrec.runtime.settings import setting
+from distrec.runtime.settings import as_date, setting
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,7 @@ class LiftSettings:
 
     @property
     def first_day(self) -> date | None:
-        try:
-            return None if self.since is None else date.fromisoformat(str(self.since))
-        except ValueError:
-            raise InputError(f"--since cannot be {self.since!r}. Give a date such as 2025-03-01.") from None
+        return None if self.since is None else as_date(self.since, "--since")
 
     @property
     def planned(self) -> dict[str, float]:

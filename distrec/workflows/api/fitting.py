@@ -7,8 +7,8 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +24,14 @@ from distrec.runtime.console import Console
 from distrec.runtime.location import Location
 from distrec.runtime.run_layout import EVALUATED, FINAL
 from distrec.runtime.store import live_run
-from distrec.training.job import Job
-from distrec.training.progress import Event, Progress
 from distrec.workflows import refresh as refreshing
 from distrec.workflows.api.evaluating import opened
 from distrec.workflows.api.inputs import Place, classes_in, table_file, vectors_file
 from distrec.workflows.catalog import with_newer_catalog
 from distrec.workflows.config import Config
 from distrec.workflows.flags import SETTING_OF
-from distrec.workflows.launch import in_this_process
 from distrec.workflows.prepare import prepare
-from distrec.workflows.run import Run, open_run
+from distrec.workflows.run import open_run
 from distrec.workflows.train import train
 
 
@@ -147,13 +144,9 @@ def fit(
         config = Config.read(overrides={**(settings or {}), **chosen})
         if vectors is not None:
             config = config.changed({SETTING_OF["vectors"]: vectors_file(vectors, config.log.item_col, temporary)})
-
-        def launch(run: Run, job: Job) -> None:
-            in_this_process(run, job, partial(_tell, on_epoch, job.name))
-
         place, console = Path(temporary, "run") if out is None else out, Console.for_library(verbose)
         with open_run(place, config, console, overwrite, may_use_ray=False) as run, run.tracked():
-            train(run, prepare(run, log), launch, final)
+            train(replace(run, on_epoch=on_epoch), prepare(run, log), final)
         recommender = _loaded(run.folder, bundle_manifest(run.folder / (FINAL if final else EVALUATED), config.classes))
         recommender._bundle.open_all()
         if out is None:  # `evaluate` needs the prepared log
@@ -194,11 +187,6 @@ def refresh(
 
 def _files(scratch: str, **tables: Any) -> dict[str, str]:
     return {name: table_file(given, scratch, name) for name, given in tables.items() if given is not None}
-
-
-def _tell(on_epoch: Callable[[dict[str, Any]], object] | None, model: str, event: Event) -> None:
-    if on_epoch and isinstance(event, Progress) and event.validation is not None:
-        on_epoch({"model": model, "phase": event.phase, "epoch": event.epoch, "loss": event.loss} | event.validation)
 
 
 def _close_in(process: int, cleanup: ExitStack) -> None:

@@ -21,7 +21,6 @@ from distrec.runtime.run_layout import BEST, TRIALS
 from distrec.training.recipes import customers_buy_baskets, wants_customer_ranker
 from distrec.workflows.backtesting import TITLES
 from distrec.workflows.config import MODEL_NAME
-from distrec.workflows.launch import on_ray
 from distrec.workflows.measuring import measure_models
 from distrec.workflows.prepare import prepare
 from distrec.workflows.run import Run
@@ -52,9 +51,7 @@ def tune(run: Run, log: Any) -> None:
     inputs = {**plan.recipe.inputs, "space": searched, "judging": judging}
     records = Records(run.folder, replace(plan.recipe, kind="search", inputs=inputs), task, metric)
     stored = records.read(run.overwrite)
-    job = TrialJob(
-        config, replace(plan.job(on_ray, {}), fingerprint=records.fingerprint), list(space), task, run.folder
-    )
+    job = TrialJob(config, replace(plan.job({}), fingerprint=records.fingerprint), list(space), task, run.folder)
     search = Search(space, config.tune, config.train.seed, stored["trials"], stored["seconds"])
     if search.upcoming():
         _search(run, job, search, records)

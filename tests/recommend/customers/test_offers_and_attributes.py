@@ -238,3 +238,12 @@ def test_an_input_that_hardly_varied_in_training_cannot_swamp_the_others_later(r
     )
     torch.testing.assert_close(far, farther)
     assert far.std() > 0
+
+
+def test_a_user_who_could_get_no_list_is_refused_before_any_training(quick_cli, tmp_path):
+    shop(4).with_columns(pl.col("user").str.slice(1).cast(int)).write_parquet(tmp_path / "log.parquet")
+    (tmp_path / "users.csv").write_text("user,town\n1,Oslo\n2,Bergen\nx7,Oslo\n")
+    said = quick_cli(
+        "run", tmp_path / "log.parquet", "--users", tmp_path / "users.csv", "--out", tmp_path / "run", status=2
+    )
+    assert "has the id 'x7', but the log's are numbers" in said.stderr and "Training" not in said.stdout

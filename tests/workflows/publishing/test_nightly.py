@@ -14,7 +14,6 @@ from distrec.runtime.errors import GateError
 from distrec.runtime.location import Location
 from distrec.runtime.store import live_run
 from distrec.workflows.config import Config
-from distrec.workflows.launch import in_this_process
 from distrec.workflows.nightly import nightly
 from distrec.workflows.prepare import prepare
 from distrec.workflows.train import train
@@ -28,8 +27,8 @@ LOG = basket_log(2200).with_columns(time=pl.datetime(2024, 1, DAY))
 
 
 def train_here(run, logs):
-    """Stands for `distrec run`, which would start Ray. The gate evaluates a run that has no figures."""
-    train(run, prepare(run, logs), in_this_process)
+    """Stands for `distrec run`. The gate evaluates a run that has no figures."""
+    train(run, prepare(run, logs))
 
 
 def test_bad_nights_keep_the_live_model_and_the_next_one_recovers(tmp_path, monkeypatch):
