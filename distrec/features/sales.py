@@ -10,6 +10,7 @@ from scipy.sparse import coo_array, csr_array
 from distrec.data.clock import decayed
 from distrec.data.ragged import Floats, Ints
 from distrec.features.pair_aggregates import PairAggregates, Values
+from distrec.sparse.matrices import rows_of
 
 HALF_LIVES = (1 / 14, 2 / 7, 1, 4, np.inf)  # in periods
 LATELY, RECENTLY, EVER = 1, 2, 4  # places among them
@@ -109,7 +110,8 @@ def _lifecycle(by_period: csr_array) -> list[Values]:
     is_sold, periods = np.diff(shares.indptr) > 0, np.append(shares.indices, 0)
     first, last = (np.where(is_sold, periods[at], _SETTLED) for at in (shares.indptr[1:] - 1, shares.indptr[:-1]))
     floor, peaks = 0.1 / max(totals.max(), 1), shares.max(1).toarray().ravel()
-    when = np.where(is_sold, shares.argmax(1), _SETTLED)
+    when, is_peak = np.full(len(peaks), _SETTLED), shares.data == peaks[rows_of(shares)]
+    np.minimum.at(when, rows_of(shares)[is_peak], shares.indices[is_peak])  # SciPy's argmax is a loop in Python
     return [
         *(np.log(each + floor) for each in (peaks, shares[:, [1]].toarray()[:, 0])),
         *(np.log1p(np.minimum(each, _SETTLED)) for each in (first, when, last)),

@@ -32,7 +32,7 @@ class Hyperparameters:
     learning_rate: float
     optimizer: Optimizer
     validation_cases: int
-    # The evaluated model runs every epoch with a rate that falls to zero. The final one does the same from the start,
+    # The evaluated model runs every epoch with a rate that falls to zero. The final one follows the same schedule,
     # and is then so like it that one ranker suits both.
     fixed_schedule: bool = False
 

@@ -27,6 +27,7 @@ class Checkpoint:
     best: Tensors = field(default_factory=dict)  # a train step's snapshot at that epoch
     latest: Tensors = field(default_factory=dict)  # the newest snapshot, which may be `best` itself
     partway: Partway | None = None
+    replays_sample: bool = False  # whether the final model goes over only a sample of the train slice
 
     def epochs(self, phase: str) -> int:
         return sum(record["phase"] == phase for record in self.history)

@@ -26,6 +26,7 @@ from distrec.training.settings import TrainSettings
 from distrec.training.stages import Stages
 
 _MOST_RETRIEVERS, _FEWEST_INSTANCES = 3, 20
+_MOST_INSTANCES_IN_ALL = 15_000_000  # times retrievers. A large log gets one, as each costs a pass and an index.
 
 
 class _Trained(NamedTuple):
@@ -51,7 +52,8 @@ class EarlierRetrievers:
         self._name, self._log, self._task, self._vocabulary = name, log, task, vocabulary
         self._cbow, self._stages, self._found = cbow, stages, dict[int, _Trained]()
         early = [cut for cut in cutoffs if log.timeline and log.timeline.precedes_validation(cut)]
-        self._cutoffs = early[:: max(-(-len(early) // _MOST_RETRIEVERS), 1)]
+        most = min(max(_MOST_INSTANCES_IN_ALL // task.data.instances, 1), _MOST_RETRIEVERS)
+        self._cutoffs = early[:: max(-(-len(early) // most), 1)]
 
     def trained(self, epochs: int) -> dict[int, Callable[[], Bundle]]:
         """By cutoff. The first takes so many `epochs`. Each waits in its checkpoint until it is called for."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from torch import Tensor
 
 from distrec.data.clock import Clock
@@ -11,6 +12,7 @@ from distrec.data.shards import Shard
 from distrec.training.carry_over import CarryOver
 
 _WEIGHT_OF_OLD_ROWS = 0.15  # beside 1 more for the newest, so that an item which has not sold lately is still learned
+_OLD_ROWS_A_NEW_ONE, _LARGEST_SAMPLE = 10, 0.2
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class TrainingData:
     items: dict[str, ItemSet]  # by phase
     carried: CarryOver | None = None
     content: Tensor | None = None  # [items, width], for an item encoder. It begins with each model's items.
+
+    def train_sample(self) -> Sequence[Shard]:
+        """Enough shards to keep a model from bending to the held-out rows. None, unless that saves most of a pass."""
+        ends = np.cumsum([shard.events for shard in self.train])
+        last = np.searchsorted(ends, _OLD_ROWS_A_NEW_ONE * sum(shard.events for shard in self.held_out))
+        return self.train[: last + 1] if last < len(ends) and ends[last] <= _LARGEST_SAMPLE * ends[-1] else []
 
 
 def weighed_by_age(shards: Sequence[Shard], half_life: float | None) -> Sequence[Shard]:

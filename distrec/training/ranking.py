@@ -86,6 +86,8 @@ class Ranking:
             return self._examples(stage, recipe, partial(cases, cut, until))
 
         early = [shards(whole, cut, timeline.validation) for cut in cutoffs if timeline.precedes_validation(cut)]
+        if not any(cut < timeline.validation for cut in cutoffs[len(early) :]):
+            pipelines.cache_clear()
         pipeline = self._own.variant(self._with_customers(EVALUATED, "validation", timeline.validation, {}))
         recipe, ranker = self._with_what_helps(whole, early, pipeline)
         rankers = {CUSTOMER: ranker} if ranker else {}

@@ -1,7 +1,8 @@
 """The retriever's training, in two phases.
 
 The evaluated model learns from the train slice until validation stops improving. The final model continues from
-its best epoch, or starts afresh, over the whole log and with the items that only held-out rows have.
+its best epoch, or starts afresh, over the whole log and with the items that only held-out rows have. Where those rows
+are a sliver of the log, a model on a fixed schedule continues over them and a sample of the others.
 """
 
 import math
@@ -115,7 +116,8 @@ class RetrieverTask(TrainTask):
         hyperparameters, data = self.hyperparameters, self.data
         begins_final = name == FINAL and not state.has_begun(FINAL)
         if begins_final:
-            state.latest = {} if hyperparameters.fixed_schedule else state.best
+            state.replays_sample = hyperparameters.fixed_schedule and bool(data.train_sample())
+            state.latest = {} if hyperparameters.fixed_schedule and not state.replays_sample else state.best
         model = self._untrained(name, slice(1) if self.shards_tables and rank() else slice(None))  # rank 0 has the rows
         warm = data.carried.onto(model, name, hyperparameters.optimizer) if data.carried and not state.latest else None
         layout = (Sharded if self.shards_tables else Replicated)(self.execution.device)
@@ -131,7 +133,8 @@ class RetrieverTask(TrainTask):
         repeats = (
             1 if hyperparameters.fixed_schedule else 1 + math.ceil(state.best_epoch / hyperparameters.final_epochs)
         )
-        shards = weighed_by_age([*data.train, *list(data.held_out) * repeats * (name == FINAL)], model.half_life)
+        train = data.train_sample() if state.replays_sample else data.train
+        shards = weighed_by_age([*train, *list(data.held_out) * repeats * (name == FINAL)], model.half_life)
         return RetrieverPhase(name, step, shards, data, hyperparameters, self.settings.seed, self.execution, self.warn)
 
     def _untrained(self, phase: str, items: slice) -> LearnedModel:

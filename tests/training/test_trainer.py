@@ -12,6 +12,7 @@ from distrec import TrainingError
 from distrec.data.ragged import Ragged
 from distrec.data.shards import Sequences, Shard, Windows, read_all, write_shard
 from distrec.evaluation.cases import Cases
+from distrec.models.atem.mix import AtemMix
 from distrec.models.atem.model import Atem
 from distrec.models.batches import entry, exactly
 from distrec.models.mdn.model import Mdn, MdnSettings
@@ -261,3 +262,22 @@ def test_the_loop_and_the_scan_run_with_only_torch_numpy_and_pyarrow():
     imports = "import sys, distrec.training.retriever_task, distrec.retrieval.retriever; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", imports], capture_output=True, text=True, check=True).stdout.split()
     assert not {"ray", "polars", "faiss", "pydantic", "rich", "safetensors", "numba"} & set(loaded)
+
+
+def test_a_large_logs_final_model_goes_on_over_a_sample_and_learns_the_held_out_items(data, tmp_path):
+    train = [shard(tmp_path, f"part-{each}", random_baskets(40, each)) for each in range(6)]
+    data = TrainingData(train, [], data.held_out[1:], sum(each.events for each in train), data.items)
+    task = RetrieverTask(AtemMix, AtemMix.Settings(dim=8, noise_items=8), TrainSettings(4), data, Execution(CPU))
+    saved, instances = [], {}
+    state = Trainer(
+        task,
+        report=lambda progress: instances.update({progress.phase: progress.instances}),
+        save=lambda state: saved.append(deepcopy(state)),
+    ).fit()
+    assert instances == {"evaluated": data.instances, "final": train[0].events + data.held_out[0].events}
+    before, after = state.best["tables.vectors"], state.latest["tables.vectors"]
+    assert torch.cosine_similarity(before, after[:ITEMS]).mean() > 0.9
+    assert (after[:ITEMS] @ after[ITEMS]).max() < after[ITEMS + 1] @ after[ITEMS]
+
+    write_checkpoint(saved[-2], tmp_path)
+    assert_same(Trainer(task, read_checkpoint(tmp_path)).fit(), state)
