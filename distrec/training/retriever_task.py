@@ -34,6 +34,7 @@ from distrec.training.validation import FEWEST_CASES, validate
 _FEWEST_STEPS_AN_EPOCH = 50  # as patience counts them
 _VALIDATION_SCORES, _FEWEST_BY_DEFAULT = 3 * 10**9, 300  # cases times items, where there is no GPU
 _SCORES_AN_INSTANCE = 15
+_GENTLER = 0.2  # of the rate, over a sample. The full rate would bring back the noise that the schedule averaged out.
 
 
 @dataclass
@@ -134,6 +135,8 @@ class RetrieverTask(TrainTask):
             1 if hyperparameters.fixed_schedule else 1 + math.ceil(state.best_epoch / hyperparameters.final_epochs)
         )
         train = data.train_sample() if state.replays_sample else data.train
+        if state.replays_sample:
+            hyperparameters = replace(hyperparameters, learning_rate=hyperparameters.learning_rate * _GENTLER)
         shards = weighed_by_age([*train, *list(data.held_out) * repeats * (name == FINAL)], model.half_life)
         return RetrieverPhase(name, step, shards, data, hyperparameters, self.settings.seed, self.execution, self.warn)
 
