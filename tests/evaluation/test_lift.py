@@ -121,7 +121,7 @@ def test_the_days_and_customers_that_it_asks_for_find_the_lift_four_times_in_fiv
         ({"arms": ARMS.filter(arm="control")}, "this table has 1"),
         ({"control": "contrl"}, "Did you mean control"),
         ({"since": "2024-06-01"}, "Its last is on 2024-03-30"),
-        ({"since": "03/01/2024"}, "Give a date"),
+        ({"since": "03/01/2024"}, "Write a date"),
         ({"since": None}, "needs --control"),
         ({"log": LOG.drop("time")}, "users and dates"),
     ],

@@ -38,7 +38,7 @@ SETTINGS = {key: value for key, value in QUICK.items() if key != "train.epochs"}
 def job(tmp_path_factory):
     with open_run(tmp_path_factory.mktemp("run"), Config.read(overrides=SETTINGS), Console.for_library(False)) as run:
         artifacts = {phase: Artifact(run.folder / phase, "model", "f") for phase in ("evaluated", "final")}
-        return Plan(run, prepare(run, LOG)).job(None, artifacts)
+        return Plan(run, prepare(run, LOG)).job(artifacts)
 
 
 def train(rank, job, name, report=lambda event: None):

@@ -103,7 +103,6 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "prepared": [_adding(id_repairs={}), _adding_recipe(_settings_of_prepared)],
         "vectors": [_adding_recipe()],
         "checkpoint": [_adding_recipe()],
-        "position": [_adding(replays_sample=False)],
         "model": [_adding_recipe(_settings_of_model), _one_pipeline],
         "metrics": [_adding_recipe()],
         "lists": [

@@ -101,7 +101,7 @@ def test_no_test_row_reaches_a_trials_figure(task, settings, tmp_path):
     for number, each in enumerate([log, other.with_columns(pl.col("user").first().over("basket"))]):
         config = Config.read(overrides={"train.epochs": 1, "evaluate.k": 3, "customers.cuts": 2})
         with open_run(tmp_path / str(number), config, Console.for_library(False)) as run:
-            job = TrialJob(config, Plan(run, prepare(run, each)).job(None, {}), list(settings), task, run.folder)
+            job = TrialJob(config, Plan(run, prepare(run, each)).job({}), list(settings), task, run.folder)
             values.append(job.run(1, settings, (), lambda step, value: None)["value"])
     assert values[0] == values[1] > 0.15
 
