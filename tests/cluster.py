@@ -5,6 +5,14 @@ import pytest
 from tests.nodes import Nodes
 from tests.s3 import KEY, SECRET, new_bucket, s3_environment, s3_server
 
+_running = []
+
+
+def pytest_runtest_setup(item):
+    """An idle cluster costs CPU time, so it ends once the files that start processes are done."""
+    while _running and not item.get_closest_marker("starts_processes"):
+        _running.pop().close()
+
 
 @pytest.fixture(scope="session")
 def s3_endpoint():
@@ -27,4 +35,5 @@ def ray_address(python):
     with Nodes(python, AWS_ACCESS_KEY_ID=KEY, AWS_SECRET_ACCESS_KEY=SECRET) as nodes:
         os.environ["RAY_AUTH_TOKEN"] = nodes.environment["RAY_AUTH_TOKEN"]
         nodes.start_head(cpus=3)
+        _running.append(nodes)
         yield nodes.address

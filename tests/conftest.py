@@ -1,7 +1,7 @@
 """What all tests share. Nearly all of a test's time is spent starting processes, so take the first of these that does:
 
 - `quick_cli` runs a command in this process. With `--address ray_address` it may use Ray.
-- `cli` runs it in a process of its own, on a private Ray unless it has an address.
+- `cli` runs it in a process of its own, where it may start a private Ray.
 - `python` stands for `sys.executable`, and starts with the slow libraries imported (tests/forking).
 - `sys.executable` costs three seconds to import torch, and a minute for a job on Ray.
 
@@ -47,6 +47,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "starts_processes: some test of its file does")
+
+
 def pytest_addoption(parser):
     parser.addoption("--no-fork", action="store_true", help="start every process with the real Python")
 
@@ -55,6 +59,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     """Files that start processes go first, so that no worker is left alone with one at the end."""
     slow = {each.path for each in items if "python" in each.fixturenames}
+    for each in (each for each in items if each.path in slow):
+        each.add_marker("starts_processes")
     items.sort(key=lambda each: (each.path not in slow, each.path))
     gc.freeze()  # or each full collection would visit every library's objects
 

@@ -1,5 +1,7 @@
 """Small logs with a known answer."""
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 
@@ -16,6 +18,11 @@ def group_of(item_id):
 
 def basket_log(baskets=1500, seed=0):
     """Each basket holds items of one group, and each user keeps to one group. A basket a minute."""
+    return _basket_log(baskets, seed).clone()
+
+
+@cache
+def _basket_log(baskets, seed):
     rng = np.random.default_rng(seed)
     rows = []
     for basket in range(baskets):

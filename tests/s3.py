@@ -11,6 +11,14 @@ from contextlib import contextmanager
 from pyarrow import fs
 
 KEY, SECRET = "dummy-key-for-tests", "dummy-secret-for-tests"
+# moto's own server would look through all of its services at every request.
+_S3_ALONE = """
+import logging, sys
+from moto.server import create_backend_app
+from werkzeug import run_simple
+logging.disable(logging.INFO)
+run_simple(sys.argv[2], int(sys.argv[4]), create_backend_app("s3"), threaded=True)
+"""
 
 
 def free_port():
@@ -55,7 +63,7 @@ def server(*arguments, host="127.0.0.1"):
 
 
 def s3_server(host="127.0.0.1"):
-    return server("-m", "moto.server", host=host)
+    return server("-c", _S3_ALONE, host=host)
 
 
 def new_bucket(endpoint):

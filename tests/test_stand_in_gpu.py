@@ -35,7 +35,9 @@ for model in (Centred, WithoutCpu):
     print("Passed with", model.__name__)
 """
     done = subprocess.run([python, "-c", code], capture_output=True, text=True, timeout=900, cwd=ROOT)
-    assert "Centred in this process, on cuda:0" in done.stdout and "Passed with Centred" in done.stdout, done.stdout + done.stderr
+    assert "Centred in this process, on cuda:0" in done.stdout and "Passed with Centred" in done.stdout, (
+        done.stdout + done.stderr
+    )
     assert "Passed with WithoutCpu" not in done.stdout and "Use Tensor.cpu()" in done.stderr
 
 

@@ -22,7 +22,7 @@ from distrec.runtime.errors import InputError
 from distrec.runtime.full_disk import naming_full_disk
 
 _BLOCK_BYTES, _BLOCKS_IN_FLIGHT = 16 << 20, 8
-_S3_ATTEMPTS = 10  # as a filesystem has that was made from a URI
+_S3_ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Location:
             raise InputError(
                 f"Cannot open this {scheme}:// address. Give a path, or a valid file://, s3://, gs:// or hdfs:// URI."
             ) from None
+        if scheme == "s3":  # a small file is then one request, and not three
+            return cls.parse(_on_s3(filesystem.__reduce__()[1][0] | {"allow_delayed_open": True}, path.rstrip("/")))
         return cls.parse(path) if scheme == "file" else cls(filesystem, path.rstrip("/"), scheme)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -139,10 +141,10 @@ class Location:
                 os.close(descriptor)
 
     def remove(self) -> None:
-        if self.is_folder():
+        if (kind := self.info().type) == fs.FileType.Directory:
             with nullcontext() if self.is_local else suppress(FileNotFoundError):  # gs:// misses the folder's marker
                 self.filesystem.delete_dir(self.path)
-        elif self.exists():
+        elif kind != fs.FileType.NotFound:
             self.filesystem.delete_file(self.path)
 
     def open(self) -> pa.NativeFile:
@@ -230,5 +232,5 @@ def _uninterrupted(upload: Callable[..., None], *arguments: Any) -> None:
 
 
 def _on_s3(options: dict[str, Any], path: str) -> Location:
-    """Unpickled by itself, the filesystem would give up after three tries."""
+    """Made from its options alone, a filesystem would give up after three tries."""
     return Location(fs.S3FileSystem(**options, retry_strategy=fs.AwsDefaultS3RetryStrategy(_S3_ATTEMPTS)), path, "s3")

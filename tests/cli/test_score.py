@@ -11,9 +11,9 @@ from tests.planted import basket_log, group_of
 
 
 @pytest.fixture
-def score(cli, ray_address, tmp_path):
-    def run(model, *arguments):
-        cli("score", model, "--out", tmp_path / "lists", "--address", ray_address, *arguments)
+def score(quick_cli, ray_address, tmp_path):
+    def run(model, *arguments, address=ray_address):
+        quick_cli("score", model, "--out", tmp_path / "lists", "--address", address, *arguments)
         manifest = json.loads((tmp_path / "lists" / "manifest.json").read_text())
         assert {file.name for file in (tmp_path / "lists").iterdir()} == {"manifest.json", *manifest["files"]}
         return pl.read_parquet(tmp_path / "lists" / "*.parquet").sort("query", "rank"), manifest
@@ -75,7 +75,7 @@ def test_a_list_per_user_hides_all_they_bought_and_a_rerun_replaces_it_whole(sco
 def test_a_log_with_no_users_is_scored_per_item_with_exact_integer_ids(score, tmp_path):
     ids = [2**53, 2**53 + 1, 5]
     distrec.fit(pl.DataFrame({"basket": 1, "item": ids}), epochs=1, out=tmp_path / "run")
-    lists, _ = score(tmp_path / "run")
+    lists, _ = score(tmp_path / "run", address="local")
     assert sorted(lists["query", "item"].rows()) == sorted((a, b) for a in ids for b in ids if a != b)
 
 
@@ -112,6 +112,6 @@ def test_what_a_user_rated_low_is_not_learned_but_still_counts_as_seen(score, tm
     rows = [("fan", "a", 5), ("fan", "b", 5), ("fan", "c", 5), ("mixed", "a", 5), ("mixed", "b", 1), ("sour", "a", 1)]
     log = pl.DataFrame(rows, schema=["user", "item", "rating"], orient="row")
     distrec.fit(log, epochs=1, out=tmp_path / "run", settings={"data.min_rating": 4})
-    lists, _ = score(tmp_path / "run")
+    lists, _ = score(tmp_path / "run", address="local")
     expected = [("mixed", "c", "model"), ("sour", "b", "popular"), ("sour", "c", "popular")]
     assert lists["query", "item", "source"].rows() == expected

@@ -9,8 +9,9 @@ import sys
 server = socket.socket(socket.AF_UNIX)
 server.connect(sys.argv[0].removesuffix("python") + "socket")
 blocked = [int(number) for number in signal.pthread_sigmask(signal.SIG_BLOCK, [])]
-socket.send_fds(server, [b"."], [0, 1, 2, os.open(".", os.O_RDONLY)])
-server.sendall(marshal.dumps((os.getpid(), sys.argv[1:], dict(os.environ), blocked)))
+request = marshal.dumps((os.getpid(), sys.argv[1:], dict(os.environ), blocked))
+socket.send_fds(server, [len(request).to_bytes(8)], [0, 1, 2, os.open(".", os.O_RDONLY)])
+server.sendall(request)
 for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
     signal.signal(stop, lambda number, _: server.send(bytes([number])))
 

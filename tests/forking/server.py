@@ -10,8 +10,8 @@ import signal
 import socket
 import sys
 import tempfile
-import threading
 import traceback
+import weakref
 from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import PathFinder
@@ -25,7 +25,7 @@ PRELOADED = """
     safetensors.torch tensorboardX matplotlib.figure matplotlib.backends.backend_svg multiprocessing.spawn
     ray.scripts.scripts ray.data ray.train.torch ray.serve ray.util.queue ray.dashboard.agent
     ray.dashboard.modules.reporter.reporter_agent ray.tune optuna scipy.linalg.cython_blas threadpoolctl filelock
-    pydantic.v1 torch._dynamo
+    pydantic.v1 torch._dynamo pandas matplotlib.style
 """
 
 
@@ -38,49 +38,61 @@ def preload():
     for module in walk_packages(import_module("distrec").__path__, "distrec."):
         with suppress(ImportError):  # it needs an extra
             import_module(module.name.removesuffix(".__main__"))
+    for finalizer in list(weakref.finalize._registry):  # or every fork would undo these imports at its end
+        finalizer.atexit = False
     gc.freeze()
     gc.enable()
 
 
 def serve(python, listener):
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:  # which closes when the tests end
-        client, _ = listener.accept()
-        if os.fork() == 0:
-            try:
-                listener.close()
-                attend(python, client)
-            except BaseException:
-                traceback.print_exc()
-            os._exit(0)
-        client.close()
+    """Each program's life is linked to its client's."""
+    woken, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(waker.fileno())
+    forks = {}  # by client
+    while sys.stdin not in (ready := select.select([sys.stdin, listener, woken, *forks], [], [])[0]):  # until tests end
+        for client in forks.keys() & ready:
+            number = b""
+            with suppress(OSError):
+                number = client.recv(1)
+            os.kill(forks[client][0], number[0] if number else signal.SIGKILL)
+        if woken in ready:
+            woken.recv(4096)
+            report_ends(forks)
+        if listener in ready:
+            client = listener.accept()[0]
+            with suppress(EOFError, OSError):  # it was killed at once
+                forks[client] = start(python, client, [listener, woken, waker, *forks])
 
 
-def attend(python, client):
-    """Forks the program, and links its life to the client's."""
-    os.setsid()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    descriptors = socket.recv_fds(client, 1, 4)[1]
-    messages = client.makefile("rb")
-    client_id, *request = marshal.load(messages)
+def start(python, client, others):
+    size, descriptors, *_ = socket.recv_fds(client, 8, 4)
+    client_id, *request = marshal.loads(client.recv(int.from_bytes(size), socket.MSG_WAITALL))
     note = Path(python).with_name(str(client_id))
     if (fork := os.fork()) == 0:
-        note.write_text(str(os.getpid()))
-        become(python, descriptors, *request)
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for each in (client, *others):
+                each.close()
+            note.write_text(str(os.getpid()))
+            become(python, descriptors, *request)
+        finally:
+            os._exit(1)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    return fork, note
 
-    def pass_signals_on():
-        with suppress(OSError):
-            while number := messages.read(1):
-                os.kill(fork, number[0])
-        with suppress(OSError):
-            os.kill(fork, signal.SIGKILL)
 
-    threading.Thread(target=pass_signals_on, daemon=True).start()
-    status = os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
-    with suppress(OSError):
-        note.unlink()
-    with suppress(OSError):
-        client.send(b"%d" % status)
+def report_ends(forks):
+    for client, (fork, note) in list(forks.items()):
+        ended, status = os.waitpid(fork, os.WNOHANG)
+        if ended:
+            del forks[client]
+            note.unlink(missing_ok=True)
+            with client, suppress(OSError):
+                client.send(b"%d" % os.waitstatus_to_exitcode(status))
 
 
 def become(python, descriptors, arguments, environment, blocked):

@@ -50,7 +50,9 @@ def strongest_ties_to_the_label(monkeypatch, settings):
 
 @pytest.mark.parametrize("model", ["atem-mix", "mdn"])
 def test_on_pure_noise_no_input_of_any_ranker_foretells_its_label(monkeypatch, model):
-    small = {"model.hidden": 8, "train.epochs": 2, "vectors.epochs": 3} if model == "mdn" else {}
+    small = (
+        {"model.hidden": 8, "train.epochs": 2, "train.batch_size": 512, "vectors.epochs": 3} if model == "mdn" else {}
+    )
     ties = strongest_ties_to_the_label(monkeypatch, {"model.name": model} | small)
     assert len(ties) >= 2
     assert max(ties) < 4.5

@@ -12,6 +12,7 @@ from distrec.training.carry_over import rotated_towards
 from tests.planted import basket_log, group_of, item, item_vectors
 
 SMALL = {"model.dim": 16, "train.second_stage": False}
+OF_MODEL = {"mdn": {"model.hidden": 16, "model.window": 4, "model.noise_items": 32, "vectors.epochs": 4}}
 STANDING_STILL = SMALL | {"train.learning_rate": 1e-9, "train.epochs": 1}
 GONE, NEW = item(0, 0), item(0, 99)
 
@@ -26,7 +27,7 @@ def logs(model):
 @pytest.fixture(scope="module", params=["atem", "atem-mix", "mdn"])
 def earlier(request, tmp_path_factory):
     model, out = request.param, tmp_path_factory.mktemp("earlier") / "run"
-    distrec.fit(logs(model)[0], model=model, epochs=4, settings=SMALL, out=out)
+    distrec.fit(logs(model)[0], model=model, epochs=4, settings=SMALL | OF_MODEL.get(model, {}), out=out)
     return model, out
 
 
@@ -42,7 +43,8 @@ def by_item(run, file):
 
 def test_weights_and_optimizer_state_follow_their_items_as_the_catalog_changes(earlier, tmp_path):
     model, run = earlier
-    warm = distrec.fit(logs(model)[1], model=model, warm_start=run, settings=STANDING_STILL, out=tmp_path / "warm")
+    settings = STANDING_STILL | OF_MODEL.get(model, {})
+    warm = distrec.fit(logs(model)[1], model=model, warm_start=run, settings=settings, out=tmp_path / "warm")
     (old_ids, old), (new_ids, new) = (by_item(each, "weights.safetensors") for each in (run, tmp_path / "warm"))
     assert set(old_ids) ^ set(new_ids) == {GONE, NEW}
     assert old_ids[:20] != new_ids[:20]
@@ -109,7 +111,7 @@ def test_supplied_vectors_must_be_the_earlier_ones(tmp_path):
     (old, later), vectors = logs("mdn"), item_vectors()
     vectors.write_parquet(tmp_path / "a.parquet")
     vectors.with_columns(pl.col("vector").list.reverse()).write_parquet(tmp_path / "b.parquet")
-    settings = {"train.epochs": 1, "train.second_stage": False}
+    settings = {"train.epochs": 1, "train.second_stage": False, "model.hidden": 8, "model.window": 4}
     distrec.fit(old, vectors=tmp_path / "a.parquet", settings=settings, out=tmp_path / "old")
     distrec.fit(later, vectors=tmp_path / "a.parquet", settings=settings, warm_start=tmp_path / "old")
     with pytest.raises(InputError, match="supplied vectors differ"):

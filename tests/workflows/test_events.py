@@ -13,6 +13,7 @@ from distrec.models.mdn.self_attention import Transformer
 from tests.planted import GROUP_SIZE, GROUPS, group_of, item
 
 SMALL = {"model.dim": 16, "model.hidden": 32, "vectors.epochs": 3, "train.second_stage": False, "train.epochs": 12}
+SMALL |= {"train.batch_size": 192, "model.noise_items": 32}
 BUYING, ALIKE = {"data.predicted_events": "buy"}, {"data.events": "view,buy"}
 
 

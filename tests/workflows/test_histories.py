@@ -153,7 +153,7 @@ def test_another_runs_item_table_serves_without_leaking_its_held_out_rows(plante
 
 
 def test_vectors_from_a_run_that_saw_our_test_period_come_with_a_warning(planted_run, tmp_path):
-    settings = SMALL | {"vectors.run": str(planted_run)}
+    settings = SMALL | {"vectors.run": str(planted_run), "train.second_stage": False}
     for name, log, warned in (("same", histories(), False), ("earlier", histories().head(3000), True)):
         distrec.fit(log, epochs=1, out=tmp_path / name, settings=settings)
         assert any("test rows" in text for text in manifest(tmp_path / name / "evaluated")["warnings"]) == warned
@@ -188,7 +188,8 @@ def test_an_item_that_a_history_repeats_is_one_reason(supplied_run):
 def test_cbow_vectors_are_cached_have_unit_length_and_know_nothing_past_the_cut(tmp_path, capsys):
     log = histories()
     late = pl.DataFrame({"user": "late", "item": ["new-a", "new-b"], "time": log["time"].max()})
-    distrec.fit(pl.concat([log, late]), epochs=1, out=tmp_path, settings=SMALL)
+    settings = SMALL | {"train.second_stage": False}
+    distrec.fit(pl.concat([log, late]), epochs=1, out=tmp_path, settings=settings)
     evaluated, final = (pl.read_parquet(tmp_path / "vectors" / f"{phase}.parquet") for phase in ("evaluated", "final"))
     assert final["item"].to_list() == [*evaluated["item"], "new-a", "new-b"]
     similarity = evaluated["vector"].to_numpy() @ evaluated["vector"].to_numpy().T
@@ -196,7 +197,7 @@ def test_cbow_vectors_are_cached_have_unit_length_and_know_nothing_past_the_cut(
     groups = np.array([group_of(id_) for id_ in evaluated["item"]])
     assert (groups[(similarity - 2 * np.eye(len(groups))).argmax(1)] == groups).all()
 
-    distrec.fit(pl.concat([log, late]), epochs=2, out=tmp_path, settings=SMALL, overwrite=True, verbose=True)
+    distrec.fit(pl.concat([log, late]), epochs=2, out=tmp_path, settings=settings, overwrite=True, verbose=True)
     assert "CBOW" not in capsys.readouterr().out
     assert_frame_equal(pl.read_parquet(tmp_path / "vectors" / "final.parquet"), final)
 

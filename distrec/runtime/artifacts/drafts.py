@@ -110,8 +110,9 @@ class StoreDrafts:
 
     def sweep(self, keep: str | None = None) -> None:
         """Remove replaced output, and all drafts but one."""
-        names = {info.base_name for info in self._folder.children()} - set(self._in_use())
-        for token in self.tokens() - {keep}:
+        tokens = self.tokens() - {keep}
+        names = {info.base_name for info in self._folder.children()} - set(self._in_use()) if tokens else ()
+        for token in tokens:
             mark = self._folder / f"{MARK}{token}"
             replaced = set(mark.read_json())
             for name in names:

@@ -29,13 +29,13 @@ class Manifest:
     def find(cls, folder: Location, kind: str) -> Self | None:
         """The manifest in `folder`, or None when there is none."""
         file = folder / MANIFEST
-        if not file.exists():
-            return None
         try:
             stored = unsealed(file.read_json())
             found, newer = stored["kind"], stored["format_version"] > FORMAT_VERSION
             manifest = cls(folder, migrated(found, stored), as_stored=stored)
             strays = [] if newer else [each for each in manifest.names() + manifest.paths() if not _is_plain_name(each)]
+        except (FileNotFoundError, NotADirectoryError):
+            return None
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             message = f"{file} is damaged or is not distrec's. Restore or remove it, or use another folder."
             raise DamagedFileError(message, file) from None

@@ -18,7 +18,8 @@ def test_no_file_of_a_run_holds_them(uri, quick_cli, capfd):
     for name, frame in frames.items():
         with Location.parse(uri(f"{name}.parquet")).create() as file:
             frame.write_parquet(file)
-    given = {"epochs": 1, "vectors": uri("vectors.parquet"), "settings": {"train.second_stage": False}, "verbose": True}
+    settings = {"train.second_stage": False, "model.hidden": 8, "model.window": 4}
+    given = {"epochs": 1, "vectors": uri("vectors.parquet"), "settings": settings, "verbose": True}
     distrec.fit(uri("log.parquet"), out=uri("first"), **given)
     distrec.fit(uri("log.parquet"), out=uri("second"), warm_start=uri("first"), **given)
     output = capfd.readouterr().out

@@ -53,7 +53,9 @@ def run(tmp_path_factory):
 )
 def test_every_model_finds_a_new_item_by_any_kind_of_column(key, model, telling):
     settings = SMALL | {"train.second_stage": False}
-    settings |= {"model.hidden": 32, "train.batch_size": 64} if model == "mdn" else {}
+    settings |= (
+        {"model.hidden": 32, "train.batch_size": 128, "model.window": 4, "vectors.epochs": 5} if model == "mdn" else {}
+    )
     fitted = distrec.fit(
         grouped_log(key), model=model, items=catalog(SOLD + UNSOLD, telling), settings=settings, epochs=5
     )

@@ -82,13 +82,13 @@ def test_a_night_whose_run_is_the_very_same_as_the_live_one_fails(quick_cli, pla
     assert "Has its export stopped?" in done.stderr and f"Live: {tmp_path}/store/versions/" in done.stdout
 
 
-def test_the_command_publishes_lists_and_the_store_scores(quick_cli, ray_address, planted_csv, tmp_path):
+def test_the_command_publishes_lists_and_the_store_scores(quick_cli, planted_csv, tmp_path):
     store, config = tmp_path / "store", tmp_path / "nightly.toml"
     job = f"job = {{ logs = '{planted_csv}', out = '{tmp_path}/runs' }}\n"
     config.write_text(job + "model.name = 'item-knn'\nevaluate.baselines = ''\ncluster.workers = 1\n")
-    quick_cli("nightly", "--config", config, "--date", "2024-01-31", "--to", store, "--address", ray_address)
+    quick_cli("nightly", "--config", config, "--date", "2024-01-31", "--to", store)
     published = files_in(store / "versions")
-    quick_cli("score", store, "--out", tmp_path / "again", "--config", config, "--address", ray_address)
+    quick_cli("score", store, "--out", tmp_path / "again", "--config", config)
 
     folders = Path(live_run(Location.parse(store)).path), tmp_path / "runs" / "2024-01-31"
     live, nights, again = (

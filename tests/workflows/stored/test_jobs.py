@@ -23,18 +23,18 @@ def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("[!.]*") if file.is_file() and file.name != "ray.log"}
 
 
-def test_a_finished_run_is_left_as_it_is(stored, unit, quick_cli, ray_address):
+def test_a_finished_run_is_left_as_it_is(stored, unit, quick_cli):
     before = contents(run := stored / f"finished-{unit}")
-    said = quick_cli("run", stored / f"{unit}.csv", "--out", run, *OPTIONS[unit], "--address", ray_address).stdout
+    said = quick_cli("run", stored / f"{unit}.csv", "--out", run, *OPTIONS[unit]).stdout
     assert re.findall(r"Already (\w+):", said) == ["prepared", "trained", "evaluated", "scored"]
     assert contents(run) == before
 
 
-def test_a_killed_run_goes_on_from_its_checkpoint(stored, unit, quick_cli, ray_address):
+def test_a_killed_run_goes_on_from_its_checkpoint(stored, unit, quick_cli):
     run, log = stored / f"killed-{unit}", stored / f"{unit}.csv"
     positions = [json.loads(file.read_text()) for file in run.glob("checkpoints/*/latest/position.json")]
     (position,) = (each for each in positions if each["partway"])
-    said = quick_cli("run", log, "--out", run, *OPTIONS[unit], "--address", ray_address).stdout
+    said = quick_cli("run", log, "--out", run, *OPTIONS[unit]).stdout
     assert "Already prepared" in said
     assert said.count("\nTraining ") == said.count("Going on from the last checkpoint") == 1
     first, second, *_ = json.loads((run / "final/manifest.json").read_text())["history"]
