@@ -100,6 +100,7 @@ def test_an_interrupt_does_not_cut_an_upload_short(bucket, monkeypatch, write):
     def interrupted(location):
         stream = create(location)
         if location == file:
+            time.sleep(0.05)  # until the caller waits for this thread
             os.kill(os.getpid(), signal.SIGINT)
             time.sleep(0.05)
         return stream

@@ -13,7 +13,6 @@ from distrec.models.mdn.self_attention import Transformer
 from tests.planted import GROUP_SIZE, GROUPS, group_of, item
 
 SMALL = {"model.dim": 16, "model.hidden": 32, "vectors.epochs": 3, "train.second_stage": False, "train.epochs": 12}
-SMALL |= {"train.batch_size": 192, "model.noise_items": 32}
 BUYING, ALIKE = {"data.predicted_events": "buy"}, {"data.events": "view,buy"}
 
 
@@ -44,15 +43,15 @@ def mostly_views(group, rng):
 
 
 def test_lists_are_for_the_predicted_type():
-    log = log_of(mostly_views, users=2400)
-    assert groups_after(distrec.fit(log, settings=SMALL | ALIKE), [("view", 0)]) == {1}
-    assert groups_after(
-        distrec.fit(log, settings=SMALL | BUYING | {"data.event_weights": "view=0"}), [("view", 0)]
-    ) == {2}
+    log, quick = log_of(mostly_views, users=2400), SMALL | {"train.batch_size": 256, "model.noise_items": 32}
+
+    def groups(log, settings):
+        return groups_after(distrec.fit(log, settings=quick | settings), [("view", 0)])
+
+    assert groups(log, ALIKE) == {1}
+    assert groups(log, BUYING | {"data.event_weights": "view=0"}) == {2}
     weighed = log.with_columns(worth=pl.when(event="buy").then(40).otherwise(1))
-    assert groups_after(distrec.fit(weighed, settings=SMALL | ALIKE | {"log.weight_col": "worth"}), [("view", 0)]) == {
-        2
-    }
+    assert groups(weighed, ALIKE | {"log.weight_col": "worth"}) == {2}
 
 
 def test_the_model_knows_a_context_events_type():
