@@ -45,6 +45,8 @@ class CustomerStatistics:
         count = partial(_counted, items, _MOST_PAIRS // len(pieces))
         sums, matrices = group.reduce(count, pieces, _merged, (Sums(), list[csr_array]()))
         sales, baskets = sales_tables(sums, items), vstack(matrices, format="csr")
+        lost = turnover(sums)
+        del sums, matrices
         idf = np.log((baskets.shape[0] + 2) / (np.bincount(baskets.indices, minlength=items) + 1)).astype(np.float32)
 
         def neighbourhood() -> Neighbourhood:
@@ -59,9 +61,7 @@ class CustomerStatistics:
             return pruned_ease(torch.from_numpy((columns.T @ columns).toarray()), members, items, _RIDGE)
 
         weights, similar = group.each(ease, neighbourhood)
-        return cls(
-            histories.cut, histories.period, sales, idf, similar, weights, _numbered(category_hashes), turnover(sums)
-        )
+        return cls(histories.cut, histories.period, sales, idf, similar, weights, _numbered(category_hashes), lost)
 
     @classmethod
     def from_weights(cls, weights: Tensors) -> Self:

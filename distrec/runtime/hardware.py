@@ -1,5 +1,6 @@
 """The cores, memory and GPUs that this process may use. A container's limits count."""
 
+import ctypes
 import math
 import os
 import sys
@@ -24,6 +25,12 @@ def free_memory(root: Path = Path("/")) -> int:
     limits = [*_cgroup_values(root, "", "memory.max"), *_cgroup_values(root, "memory", "memory.limit_in_bytes")]
     own = psutil.Process().memory_info().rss
     return max(min([psutil.virtual_memory().available, *(limit - own for (limit,) in limits)]), 0)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, and each stage has new ones."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def gpu_fault(index: int | None = None) -> str | None:

@@ -127,8 +127,8 @@ class ModelJob(Job):
         task = RetrieverTask(
             self.model_class, self.model_settings, self.settings, data, execution, report, FINAL in self.artifacts
         )
-        state, cutoffs = stages.train(task), self.cutoffs()
-        state = stages.whole() if task.shards_tables else state
+        stages.train(task)
+        state, cutoffs = stages.whole(), self.cutoffs()
         earlier = EarlierRetrievers(self.name, self.prepared, cutoffs, task, vocabularies[EVALUATED], self.cbow, stages)
         # They start cold, and would learn little in a warm start's few epochs.
         retrievers = earlier.trained(round(state.best_epoch / (data.carried.renewal if data.carried else 1)))

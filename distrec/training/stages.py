@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from distrec.models.base import Tensors
 from distrec.runtime.artifacts import Draft, Manifest, remove_if_ours
+from distrec.runtime.hardware import release_freed_memory
 from distrec.runtime.process_group import ProcessGroup
 from distrec.runtime.threads import thread_pool
 from distrec.training.checkpoint import Checkpoint
@@ -45,7 +46,7 @@ class Stages:
         return state
 
     def whole(self, stage: str | None = None) -> Checkpoint:
-        """What `train` left on the first rank, which alone has the whole of sharded tables."""
+        """What `train` left on the first rank, which alone has the whole of sharded tables. It is mapped, not read."""
         return restore(self._found(self._store(stage)))
 
     def files(self, stage: str, write: Callable[[Draft], dict[str, Any] | None]) -> Manifest:
@@ -54,6 +55,7 @@ class Stages:
         if found := self._found(store):
             return found
         self.report(Status(stage))
+        release_freed_memory()
         with ExitStack() as stack:
             own = [] if self.group.rank else [stack.enter_context(store.artifact.writing())]
             (draft,) = own + self.group.gather(own)[len(own) :]
