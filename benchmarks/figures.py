@@ -20,7 +20,7 @@ RELEASE = "9160fb4"
 BENCHMARKS = {  # in order, since some read the runs of `customer_lists`
     "customer_lists": "{data} --out {out} --rectools {rectools} --rivals {rivals}",
     "shop_pages": "{nights}/journey-0 --out {out}",
-    "against_release": RELEASE + " {nights}/tafeng-0/next/train.parquet --out {out}",
+    "against_release": RELEASE + " {nights}/tafeng-0/next/train.parquet --out {out} --workers",
     "serving": "{nights}/tafeng-0/run",
     "accuracy": "{data} --out {out}",
     "catalog_features": "{data} --out {out}",

@@ -35,9 +35,9 @@ class TrainingData:
     content: Tensor | None = None  # [items, width], for an item encoder. It begins with each model's items.
 
     def train_sample(self) -> Sequence[Shard]:
-        """Enough shards to keep a model from bending to the held-out rows. None, unless that saves most of a pass."""
+        """Enough shards to keep a model from bending to the held-out rows. Empty, unless that saves most of a pass."""
         ends = np.cumsum([shard.events for shard in self.train])
-        last = np.searchsorted(ends, _OLD_ROWS_A_NEW_ONE * sum(shard.events for shard in self.held_out))
+        last = int(np.searchsorted(ends, _OLD_ROWS_A_NEW_ONE * sum(shard.events for shard in self.held_out)))
         return self.train[: last + 1] if last < len(ends) and ends[last] <= _LARGEST_SAMPLE * ends[-1] else []
 
 

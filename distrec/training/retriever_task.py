@@ -27,14 +27,13 @@ from distrec.training.phase import RetrieverPhase
 from distrec.training.runner import Execution
 from distrec.training.settings import TrainSettings
 from distrec.training.sharded import Sharded
-from distrec.training.step import TrainStep
+from distrec.training.step import TrainStep, settled
 from distrec.training.trainer import Phase, TrainTask
 from distrec.training.validation import FEWEST_CASES, validate
 
 _FEWEST_STEPS_AN_EPOCH = 50  # as patience counts them
 _VALIDATION_SCORES, _FEWEST_BY_DEFAULT = 3 * 10**9, 300  # cases times items, where there is no GPU
 _SCORES_AN_INSTANCE = 15
-_GENTLER = 0.2  # of the rate, over a sample. The full rate would bring back the noise that the schedule averaged out.
 
 
 @dataclass
@@ -117,8 +116,9 @@ class RetrieverTask(TrainTask):
         hyperparameters, data = self.hyperparameters, self.data
         begins_final = name == FINAL and not state.has_begun(FINAL)
         if begins_final:
-            state.replays_sample = hyperparameters.fixed_schedule and bool(data.train_sample())
-            state.latest = {} if hyperparameters.fixed_schedule and not state.replays_sample else state.best
+            is_fixed, by_adagrad = hyperparameters.fixed_schedule, hyperparameters.optimizer == "adagrad"
+            state.replays_sample = is_fixed and by_adagrad and bool(data.train_sample())
+            state.latest = settled(state.best) if state.replays_sample else {} if is_fixed else state.best
         model = self._untrained(name, slice(1) if self.shards_tables and rank() else slice(None))  # rank 0 has the rows
         warm = data.carried.onto(model, name, hyperparameters.optimizer) if data.carried and not state.latest else None
         layout = (Sharded if self.shards_tables else Replicated)(self.execution.device)
@@ -135,8 +135,6 @@ class RetrieverTask(TrainTask):
             1 if hyperparameters.fixed_schedule else 1 + math.ceil(state.best_epoch / hyperparameters.final_epochs)
         )
         train = data.train_sample() if state.replays_sample else data.train
-        if state.replays_sample:
-            hyperparameters = replace(hyperparameters, learning_rate=hyperparameters.learning_rate * _GENTLER)
         shards = weighed_by_age([*train, *list(data.held_out) * repeats * (name == FINAL)], model.half_life)
         return RetrieverPhase(name, step, shards, data, hyperparameters, self.settings.seed, self.execution, self.warn)
 

@@ -191,6 +191,14 @@ def optimizer_state_in(snapshot: Tensors) -> Tensors:
     return {name: value for name, value in snapshot.items() if name.startswith((_DENSE_STATE, TABLE_STATE))}
 
 
+def settled(snapshot: Tensors) -> Tensors:
+    """Adagrad then takes a fifth of its steps for what has been learned, and whole ones for a new item.
+
+    Whole steps for all would bring back the noise that a falling rate has averaged out.
+    """
+    return {name: 25 * each if name.endswith((".squares", ".sum")) else each for name, each in snapshot.items()}
+
+
 def _summed(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.stack(parts).sum(0)
 
