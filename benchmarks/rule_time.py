@@ -47,7 +47,7 @@ def main() -> None:
     items = items.join(log.group_by("item").agg(pl.median("price")), on="item").sort("item")
     model, users = distrec.fit(log, items=items, settings=TRAINING, out=run), log["user"].unique().sort()
     cases = {name: partial(model.recommend, users=users, k=K, **rules) for name, rules in CASES.items()}
-    seconds = median_seconds(cases, 1, process_time)
+    seconds = median_seconds(cases, 3, process_time)
     lists = [seconds[name] / seconds["neither"] for name in ("variety", "variety and all rules")]
     plain, ruled = (command_seconds(run, CASES[name]) for name in ("neither", "variety and all rules"))
     print(
