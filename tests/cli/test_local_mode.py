@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from itertools import count
 
 import polars as pl
 import psutil
@@ -40,15 +39,14 @@ class Watched:
         return self.file.read_text()
 
     def watch(self, until=None):
-        deadline, looks = time.monotonic() + 900, count()
+        deadline = time.monotonic() + 900
         while self.process.poll() is None and not (until and until in self.output):
             if time.monotonic() > deadline:
                 self.process.terminate()
                 pytest.fail(self.output)
-            if next(looks) % 8 == 0:
-                self.note_descendants()
-            time.sleep(0.1)
-        self.note_descendants()
+            with suppress(psutil.Error):
+                self.descendants |= set(descendants(self.process))
+            time.sleep(0.2)
         if self.process.poll() is not None and self.is_forked:
             psutil.wait_procs(self.survivors(), timeout=10)  # a fork ends just after its stand-in
         for process in self.survivors():
@@ -57,10 +55,6 @@ class Watched:
                     end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end
                 }
         return self
-
-    def note_descendants(self):
-        with suppress(psutil.Error):
-            self.descendants |= set(descendants(self.process))
 
     def survivors(self):
         return [each for each in self.descendants if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]

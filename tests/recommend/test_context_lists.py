@@ -126,10 +126,10 @@ def test_the_report_has_each_stages_figures_and_the_cost_of_novelty(run):
     assert f"With score.novelty at 5, recall@20 is {novel['recall@20']:.4f}" in page
 
 
-def test_scoring_actors_give_the_librarys_lists(cli, tmp_path):
+def test_scoring_actors_give_the_librarys_lists(cli, ray_address, tmp_path):
     model = distrec.fit(grouped_log(), epochs=1, settings=NARROW, out=tmp_path / "run")
     assert "anonymous" in model._bundle.rankers
-    cli("score", tmp_path / "run", "--out", tmp_path / "lists", "--set", "score.novelty=1")
+    cli("score", tmp_path / "run", "--out", tmp_path / "lists", "--address", ray_address, "--set", "score.novelty=1")
     lists = pl.read_parquet(tmp_path / "lists" / "*.parquet").filter(query="g3-00").sort("rank").drop("query")
     assert_frame_equal(
         lists, model.recommend([["g3-00"]], k=20, novelty=1, list="together").drop("query"), abs_tol=1e-4
