@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,13 @@ def by_counting(split: Split, task: str) -> tuple[float, float]:
     return max(Counting(split).best(task).values())
 
 
+def refreshing(log: pl.DataFrame, split: Split, run: Path) -> float:
+    """The seconds from a log with one more day to every customer's list."""
+    tomorrow = pl.read_parquet(split.log)["time"].max() + timedelta(days=1)
+    log.filter(pl.col("time") <= tomorrow).write_parquet(newer := run.with_name("newer.parquet"))
+    return timed("refresh", run, newer, *TASKS["next"], "--out", run.with_name("refreshed"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of the logs")
@@ -79,9 +87,10 @@ def main() -> None:
                 libraries = [pair(each) for each, _ in theirs] or [""] * len(LIBRARIES)
                 rows.append([f"{name}, `{task}`", pair(split.judge(lists)), pair(counted), *libraries])
                 if (shop, back, task) == TIMED:
-                    times.append([title, f"{training + scoring:.0f} s", *(f"{each:.0f} s" for _, each in theirs)])
+                    ours = training + scoring, refreshing(log, split, folder / "run")
+                    times.append([title, *(f"{each:.0f} s" for each in (*ours, *(each for _, each in theirs)))])
     print_table(["Recall@20 / nDCG@20", "distrec", "Best counting", *LIBRARIES.values()], rows)
-    print_table(["From the log to every `next` list", "distrec", *LIBRARIES.values()], times)
+    print_table(["From the log to every `next` list", "distrec", "`refresh`, a day later", *LIBRARIES.values()], times)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 python -m benchmarks.replay DATA --out FOLDER [--customers N] [--days 14]    # DATA holds tafeng.csv.gz
 
 Each morning, every way lists the next basket of that day's buyers, from the log up to the night before. Daily training
-starts from the weights of the day before, as `nightly` does. The cold run and the first refresh are timed as commands.
+starts from the weights of the day before, as `nightly` does.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import polars as pl
 
 import distrec
 from benchmarks import logs
-from benchmarks.commands import timed
 from benchmarks.split import K
 from benchmarks.timing import use_threads
 
@@ -53,14 +52,10 @@ def main() -> None:
     for number, day in enumerate(log["time"].unique().sort().tail(arguments.days)):
         log.filter(pl.col("time") < day).write_parquet(so_far := out / "log.parquet")
         if number == 0:
-            cold = timed("run", so_far, "--list", "next", "--out", runs[STALE])
+            distrec.fit(so_far, out=runs[STALE])
         else:
             before, runs = runs, runs | {way: out / f"{way}-{number}" for way in (REFRESHED, TRAINED)}
-            if number == 1:
-                seconds = timed("refresh", before[REFRESHED], so_far, "--out", runs[REFRESHED])
-                print(f"A cold `run` takes {cold:.0f} s, and `refresh` {seconds:.0f} s.")
-            else:
-                distrec.refresh(before[REFRESHED], so_far, out=runs[REFRESHED])
+            distrec.refresh(before[REFRESHED], so_far, out=runs[REFRESHED])
             distrec.fit(so_far, warm_start=before[TRAINED], out=runs[TRAINED])
         bought = log.filter(time=day).select("user", "item").unique()
         found = {way: recalls(run, bought) for way, run in runs.items()}
