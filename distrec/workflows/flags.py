@@ -59,7 +59,7 @@ RULE_FLAGS = [
     _flag("--new-in", "score.new_in", "no value that the cart or customer has", metavar="COLUMN", action="append"),
     _flag("--buyers-only", "score.buyers_only", "list such items only to their buyers", metavar="SQL", action="append"),
     _flag("--value", "score.value", 'rank by the chance times a number, such as "price - cost"', metavar="SQL"),
-    _flag("--variety", "score.variety", "from 0, the ranker's own order, to 1 (default: as validated)", metavar="X"),
+    _flag("--variety", "score.variety", "from 0, which is off, to 1 (default: as validated)", metavar="X"),
     _flag("--reserve", "score.reserve", "N places for the best such items", metavar="N:SQL", action="append"),
     _flag("--boost", "score.boost", "favour items with high values, by score.boost_strength", metavar="COLUMN"),
     _flag("--new-slots", "score.new_slots", "reserve places for items with no events", metavar="N"),

@@ -34,9 +34,7 @@ class RuleSettings:
     value_weight: float = setting(
         1.0, "The power of that number: 0 ranks by the chance alone.", ge=0, le=MAX_VALUE_WEIGHT
     )
-    variety: float | None = setting(
-        None, "From 0, which is the ranker's own order, to 1. Unset: as validation data chose.", ge=0, le=1
-    )
+    variety: float | None = setting(None, "From 0, which is off, to 1. Unset: as validation data chose.", ge=0, le=1)
 
     def __post_init__(self) -> None:
         """Python's arguments have passed no other check."""
