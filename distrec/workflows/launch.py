@@ -72,7 +72,7 @@ def _train_with_restarts(run: Run, job: Job, workers: Workers, checkpoints: Chec
 
 def _in_this_process(run: Run, job: Job) -> None:
     cluster = run.config.cluster
-    if (cluster.workers or 1) > 1 or cluster.address or world_size() > 1:
+    if (cluster.workers or 1) > 1 or cluster.address not in (None, "local") or world_size() > 1:
         raise InputError("distrec.fit trains in one process. For several workers, use the `distrec train` command.")
     device = next(iter(run.own_gpus()), torch.device("cpu"))
     run.console.say(f"Training {job.name} in this process, on {device}", style="bold")

@@ -108,6 +108,11 @@ def test_what_score_would_refuse_is_refused_before_training(quick_cli, tmp_path)
     assert not (tmp_path / "run" / "final").exists()
 
 
+def test_a_small_job_at_the_address_local_trains_in_its_own_process(quick_cli, planted_csv, tmp_path):
+    flags = "--address=local", "--model=atem", "--epochs=1", "--user-col=none", "--set=train.second_stage=false"
+    assert "in this process" in quick_cli("train", planted_csv, "--out", tmp_path, *flags).stdout
+
+
 def test_an_address_where_nothing_listens_is_refused(cli, planted_run, tmp_path):
     run = shutil.copytree(planted_run, tmp_path / "run")
     with socket.socket() as unused:
