@@ -76,11 +76,11 @@ def in_background(function: Callable[[], R]) -> Future[R]:
 
 
 def in_idle_time(function: Callable[[], R]) -> Future[R]:
-    """In the background, on one core, and behind all other work."""
+    """In the background, on one core, and giving way to other work."""
 
     def run() -> R:
         if sys.platform == "linux":  # elsewhere a priority is the whole process's
-            os.nice(19)
+            os.nice(5)  # it cannot be undone, and at 19 a busy machine would starve whoever waits for the result
         with torch_threads(1):
             return function()
 

@@ -24,14 +24,14 @@ def add_baselines(run: Run, job: EvaluationJob, whole_log: bool = False) -> tupl
     """For anonymous cases. Returns each one's settings and caveat, and why the others were skipped."""
     prepared, counts, fitted = job.prepared, job.prepared.train_vocabulary().counts, {}
     wanted = [name for name in job.settings.baseline_names if name not in job.tasks[ANONYMOUS]]
-    names, skipped = _applicable(wanted, prepared, job.keep_seen)
-    for sentence in skipped.values():
-        run.console.say(f"  {sentence}")
-    if ahead := run.begun.pop((tuple(names), job.keep_seen, whole_log), None):
-        bundles = ahead.result()
+    if ahead := run.begun.pop((tuple(wanted), job.keep_seen, whole_log), None):
+        bundles, skipped = ahead.result()
     else:
+        names, skipped = _applicable(wanted, prepared, job.keep_seen)
         fits = {name: partial(_fit, name, prepared, job.keep_seen, whole_log) for name in names}
         bundles = fitted_side_by_side(run, prepared, fits)
+    for sentence in skipped.values():
+        run.console.say(f"  {sentence}")
     for name, bundle in bundles.items():
         job.tasks[ANONYMOUS][name] = ModelSpec(bundle)
         assert isinstance(bundle.model, Baseline)
@@ -45,9 +45,9 @@ def begin_baselines(run: Run, prepared: Prepared) -> None:
     config, rows = run.config, prepared.manifest["log"]["rows"]
     keep_seen = config.score.keep_seen if "score.keep_seen" in config.given else config.train.keep_seen
     if rows >= _FEWEST_ROWS_TO_SHARE and stays_here(run, rows > MOST_ROWS_HERE):
-        names = _applicable(config.evaluate.baseline_names, prepared, keep_seen)[0]
-        run.begun[tuple(names), keep_seen, False] = in_idle_time(
-            lambda: {name: _fit(name, prepared, keep_seen, False) for name in names}
+        names, skipped = _applicable(wanted := config.evaluate.baseline_names, prepared, keep_seen)
+        run.begun[tuple(wanted), keep_seen, False] = in_idle_time(
+            lambda: ({name: _fit(name, prepared, keep_seen, False) for name in names}, skipped)
         )
 
 
