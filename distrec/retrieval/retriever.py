@@ -170,6 +170,8 @@ class Retriever:
         if queries.components == 1 and not self.approximation:
             rows, scores = rows[places[:, 0]].long(), scores[places[:, 0]] + queries.offsets
             rows, bounds = rows.masked_fill_(excluded(exclude, rows), MISSING), scores[:, -1]
+            if keys is not None:  # a cached score was rounded by whichever batch first asked for it
+                scores = self.rescore(queries, rows)
         else:
             rows, bounds = most_promising(
                 scores, rows, places, queries.offsets, exclude, self._rescored(queries, k, depth)

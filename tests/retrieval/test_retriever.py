@@ -117,6 +117,17 @@ def test_a_shared_vector_is_searched_once_however_many_lists_hold_it():
     assert sum(searched) == 40
 
 
+def test_scores_do_not_depend_on_which_query_first_searched_a_vector():
+    vectors = torch.randn(30_000, 129, generator=torch.Generator().manual_seed(0))
+    contexts, found = [[each] for each in range(40)], []
+    for earlier in ([], contexts[:2]):
+        retriever = retriever_of(vectors, keys=40)
+        for batch in filter(None, (earlier, contexts)):
+            lists = retriever.top_k(keyed(vectors, batch), 5, Ragged.from_lists(batch))
+        found.append(lists.scores.tolist())
+    assert found[0] == found[1]
+
+
 def test_a_search_that_proves_too_few_lists_is_given_up_after_a_pilot():
     vectors, queries = problem(60_000, 16, queries=300)
     retriever, queries = retriever_of(vectors), Queries(queries.vectors / 20, queries.offsets * 0)
