@@ -6,9 +6,11 @@ INSTALL = $(BIN)/pip install
 
 install: .venv/installed
 
-# The stamp keeps later calls off the network until the dependencies change.
-.venv/installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# The stamp keeps later calls off the network until the dependencies change.
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --quiet --constraint constraints.txt --editable ".[delta,demo,dev,iceberg,imf,mlflow,postgres,redis,serve,text]"
 	touch $@
 

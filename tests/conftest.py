@@ -39,6 +39,9 @@ os.environ.update(
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or any other test starves Ray's workers
 # Nothing reads Ray's own metrics, and idle clusters would spend CPU time on them throughout.
 os.environ.update(RAY_enable_metrics_collection="0", REPORTER_UPDATE_INTERVAL_MS="600000")
+# The cores are always busy, so an idle thread must not spin. Memory that is given back costs page faults to get again.
+os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")
+os.environ.update(MALLOC_TRIM_THRESHOLD_=str(256 << 20), MALLOC_MMAP_THRESHOLD_=str(32 << 20))
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("RAY_ADDRESS", None)
 torch.set_num_threads(1)

@@ -140,3 +140,11 @@ def test_sigterm_cleans_up_as_ctrl_c_does(planted_csv, tmp_path, temporary, monk
     command.watch()
     assert (command.process.returncode, command.survivors()) == (130, []), command.output
     assert list(temporary.iterdir()) == []
+
+
+def test_sigterm_ends_a_job_that_trains_in_its_own_process_and_keeps_its_checkpoint(python, planted_csv, tmp_path):
+    arguments = "train", planted_csv, "--out", tmp_path / "run", *TRAINING, "--epochs=1000"
+    command = Watched(python, tmp_path, *arguments).watch(until="epoch 2/1000")
+    command.process.terminate()
+    assert command.watch().process.returncode == 130 and "Traceback" not in command.output
+    assert "in this process" in command.output and list(tmp_path.glob("run/checkpoints/*/latest/position.json"))
