@@ -106,7 +106,7 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     log = basket_log().with_columns(pl.col("item") + HOSTILE_ID)
     log.select(pl.col("item").unique(), name=pl.lit(HOSTILE_NAME)).write_csv(folder / "items.csv")
-    distrec.fit(log, model="atem", out=folder, epochs=2, settings={"model.dim": 16})
+    distrec.fit(log, model="atem", out=folder, epochs=2, settings={"model.dim": 16, "customers.cuts": 3})
     command("evaluate", folder, "--items", folder / "items.csv", "--set", "evaluate.baselines=item-knn")
     return folder
 

@@ -13,7 +13,7 @@ from distrec import InputError
 from tests.planted import GROUP_SIZE, GROUPS, basket_log, item
 
 CATALOG = [item(group, number) for group in range(GROUPS) for number in range(GROUP_SIZE)]
-QUICK = {"epochs": 1, "settings": {"model.dim": 4}}
+QUICK = {"epochs": 1, "settings": {"model.dim": 4, "customers.cuts": 2}}
 some_ids = st.lists(st.sampled_from([*CATALOG, "NEW"]), max_size=80)
 
 

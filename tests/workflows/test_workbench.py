@@ -17,7 +17,7 @@ from tests.planted import basket_log
 from tests.recommend.customers.shop import QUICK as SHOP
 from tests.recommend.customers.shop import shop_log
 
-QUICK = {"model": "atem", "epochs": 3, "settings": {"model.dim": 8, "train.patience": 0}}
+QUICK = {"model": "atem", "epochs": 3, "settings": {"model.dim": 8, "train.patience": 0, "customers.cuts": 2}}
 FEW = {"evaluate.baselines": "item-knn", "evaluate.k": 5}
 LOG = basket_log(2000)
 LATER = basket_log(150, seed=1).with_columns(pl.col("time") + timedelta(days=9))

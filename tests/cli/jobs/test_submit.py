@@ -76,12 +76,13 @@ def test_distrec_submit_exits_as_the_job_does_and_a_stopped_job_is_no_success(cl
         submit = [cluster.python, "-m", "distrec", "submit", "--address", cluster.jobs_address]
         return Command([*submit, "--", "sh", "-c", script], cluster.folder, cluster.environment, cluster)
 
-    assert "kept 42" in submitted("echo kept $((6 * 7)); exit 3").finish(status=3)
-    waiting = submitted("echo begun $((6 * 7)); sleep 600").wait_for("begun 42")
+    failing, waiting = submitted("echo kept $((6 * 7)); exit 3"), submitted("echo begun $((6 * 7)); sleep 600")
+    waiting.wait_for("begun 42")
     headers = {"Authorization": f"Bearer {cluster.environment['RAY_AUTH_TOKEN']}"}
     jobs = requests.get(f"{cluster.jobs_address}/api/jobs/", headers=headers, timeout=60).json()
     (job,) = (each["submission_id"] for each in jobs if "sleep 600" in each["entrypoint"])
     requests.post(f"{cluster.jobs_address}/api/jobs/{job}/stop", headers=headers, timeout=60)
+    assert "kept 42" in failing.finish(status=3)
     assert "has stopped" in waiting.finish(status=130)
 
 

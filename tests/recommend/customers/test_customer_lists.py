@@ -193,7 +193,7 @@ def test_the_report_judges_the_list_that_ships(run, quick_cli, tmp_path):
 )
 def test_other_kinds_of_log_work_too(log):
     small = {} if "basket" in log else {"model.hidden": 4, "vectors.epochs": 1, "train.batch_size": 256}
-    model = distrec.fit(log, settings=QUICK | small)
+    model = distrec.fit(log, settings=QUICK | small | {"customers.cuts": 4})
     assert model._bundle.configurations["next"].ranker
     assert share_led_by_the_staple(model) > 0.95
     baskets = LOG.filter(user="u0").group_by("basket", maintain_order=True).agg("item").tail(10)["item"]
