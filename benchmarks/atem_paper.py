@@ -10,7 +10,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.paper_output import Panels, parse_arguments, print_differences, print_table, with_interval
+from benchmarks.paper_output import (
+    Panels,
+    parse_arguments,
+    print_differences,
+    print_summary,
+    print_table,
+    tables_in,
+    with_interval,
+)
 from benchmarks.paper_runs import Experiment, Fit, Scores, Settings, recipe
 
 FILES = {"tafeng": "tafeng.csv.gz", "tmall": "tmall.parquet"}
@@ -104,10 +112,12 @@ def draw(scores: dict[str, Scores], path: Path) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = parse_arguments(__doc__, FILES, argv)
     shared, scores = {"train.epochs": arguments.epochs} if arguments.epochs else {}, {}
-    for log, path in arguments.logs.items():
-        fits = {"tafeng": tafeng, "tmall": tmall}[log](path, arguments.out, shared)
-        scores[TITLES[log]] = Scores(fits)
-        print_tables(TITLES[log], fits, scores[TITLES[log]])
+    with tables_in(arguments.out):
+        for log, path in arguments.logs.items():
+            fits = {"tafeng": tafeng, "tmall": tmall}[log](path, arguments.out, shared)
+            scores[TITLES[log]] = Scores(fits)
+            print_tables(TITLES[log], fits, scores[TITLES[log]])
+    print_summary(scores, "recall@10", (PAPER, *RIVALS, "ease"))
     draw(scores, arguments.figures / "paper-atem.png")
 
 

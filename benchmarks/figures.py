@@ -1,4 +1,4 @@
-"""Reruns every figure of docs/benchmarks.md at this commit, and writes its tables there and in the README.
+"""Reruns every figure of the manual at this commit, and writes its tables.
 
 python -m benchmarks.figures DATA --out FOLDER --rectools PYTHON
 
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.commands import HERE
 
-MANUAL, README = HERE / "docs" / "benchmarks.md", HERE / "README.md"
+PAGES = HERE / "README.md", HERE / "docs" / "benchmarks.md", HERE / "docs" / "papers.md"
 RELEASE = "9160fb4"
 BENCHMARKS = {  # in order, since some read the runs of `customer_lists`
     "customer_lists": "{data} --out {out} --rectools {rectools} --rivals {rivals}",
@@ -29,6 +29,8 @@ BENCHMARKS = {  # in order, since some read the runs of `customer_lists`
     "lift": "{data} --out {out}",
     "warehouses": "{nights}/tafeng-0/run",
     "rule_time": "--out {out}",
+    "atem_paper": "{data} --out {out} --figures docs/images",
+    "mdn_paper": "{data} --out {out} --figures docs/images",
 }
 
 
@@ -72,7 +74,7 @@ def main() -> None:
         texts[name] = file.read_text()
     texts["commit"] = f"All figures are single runs of commit {commit}'s code, on {machine()}."
     texts["headline"] = texts["customer_lists"].strip().partition("\n\n")[0]
-    for page in (MANUAL, README):
+    for page in PAGES:
         content = page.read_text()
         for name, text in texts.items():
             content = written(content, name, text)

@@ -6,7 +6,15 @@ python -m benchmarks.mdn_paper DATA_FOLDER --out FOLDER
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.paper_output import Panels, parse_arguments, print_differences, print_table, with_interval
+from benchmarks.paper_output import (
+    Panels,
+    parse_arguments,
+    print_differences,
+    print_summary,
+    print_table,
+    tables_in,
+    with_interval,
+)
 from benchmarks.paper_runs import RATE, Experiment, Fit, Scores, Settings, recipe
 
 FILES = {
@@ -66,7 +74,8 @@ def architecture(name: str, components: int) -> Settings:
 
 def fit_all(experiment: Experiment) -> dict[str, Fit]:
     """The grid shares one set of CBOW vectors, and the learning rate that suits RNN-FF-2 on validation."""
-    source = experiment.fit("vectors", architecture("CBoI-FF", 1) | {"train.epochs": 1})  # it leaves them unchanged
+    brief = architecture("CBoI-FF", 1) | {"train.epochs": 1}  # which leaves the vectors unchanged
+    source = experiment.fit("vectors", brief, final=True)
     shared: Settings = {"vectors.run": str(source.folder)}
     shared[RATE] = rate = experiment.tune("RNN-FF-2", architecture("RNN-FF", 2) | shared, RATES).rate
     grid = {
@@ -108,10 +117,12 @@ def draw(scores: dict[str, Scores], path: Path) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = parse_arguments(__doc__, FILES, argv)
     shared, scores = {"train.epochs": arguments.epochs} if arguments.epochs else {}, {}
-    for log, path in arguments.logs.items():
-        fits = fit_all(Experiment(path, cut_of(log) | shared, arguments.out / log))
-        scores[TITLES[log]] = Scores(fits, GROUPS)
-        print_tables(TITLES[log], fits, scores[TITLES[log]])
+    with tables_in(arguments.out):
+        for log, path in arguments.logs.items():
+            fits = fit_all(Experiment(path, cut_of(log) | shared, arguments.out / log))
+            scores[TITLES[log]] = Scores(fits, GROUPS)
+            print_tables(TITLES[log], fits, scores[TITLES[log]])
+    print_summary(scores, HEADLINE, (*ARCHITECTURES, "item-cf", "imf", "ease"))
     draw(scores, arguments.figures / "paper-mdn.png")
 
 

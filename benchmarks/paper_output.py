@@ -1,12 +1,14 @@
 """The command line, Markdown tables and figures that both papers' benchmarks share."""
 
 import argparse
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks import split
 from benchmarks.paper_runs import Estimate, Scores
 
 
@@ -14,7 +16,7 @@ def parse_arguments(description: str, files: Mapping[str, str], argv: Sequence[s
     """`files` has each log's path within the data folder. In the result, `logs` has the chosen ones' full paths."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help=f"a folder that holds {', '.join(files.values())}")
-    parser.add_argument("--out", type=Path, required=True, help="for the runs; finished ones are reused")
+    parser.add_argument("--out", type=Path, required=True, help="for tables.md, and the runs, which are reused")
     parser.add_argument("--figures", type=Path, help="for the figures, if not --out")
     parser.add_argument("--logs", nargs="+", choices=list(files), default=list(files))
     parser.add_argument("--epochs", type=int, help="for every model, to try the command quickly")
@@ -44,6 +46,19 @@ def print_differences(title: str, scores: Scores, metrics: Sequence[str], pairs:
 
     rows = ([name, other, *(judged(scores.of(name, each, minus=other)) for each in metrics)] for name, other in pairs)
     print_table(title, ["Model", "Against", *metrics], rows)
+
+
+@contextmanager
+def tables_in(out: Path) -> Iterator[None]:
+    out.mkdir(parents=True, exist_ok=True)
+    with (out / "tables.md").open("w", buffering=1) as file, redirect_stdout(file):
+        yield
+
+
+def print_summary(scores: Mapping[str, Scores], metric: str, names: Sequence[str]) -> None:
+    """The manual's table: a row for each log."""
+    rows = ([title, *(f"{log.of(name, metric).value:.3f}" for name in names)] for title, log in scores.items())
+    split.print_table([metric.capitalize(), *names], rows)
 
 
 class Panels:

@@ -87,11 +87,10 @@ class Experiment:
     shared: Settings
     folder: Path
 
-    def fit(self, name: str, settings: Settings) -> Fit:
+    def fit(self, name: str, settings: Settings, final: bool = False) -> Fit:
         """A finished fit with the same settings is reused."""
         began, out = time.monotonic(), self.folder / name
-        # Only the evaluated model is scored, so the final one gets the least training that it can have.
-        distrec.fit(self.log, settings=settings | self.shared | {"train.final_epochs": 1}, out=out, overwrite=True)
+        distrec.fit(self.log, settings=settings | self.shared, out=out, overwrite=True, final=final)
         print(f"{self.folder.name}/{name}: {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
         return Fit(out)
 
