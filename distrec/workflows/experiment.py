@@ -1,6 +1,7 @@
 """Reading an experiment's file, and sharing a scoring job out among its arms."""
 
 import math
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -89,7 +90,8 @@ def read_experiment(config: Config, source: Location) -> Experiment | None:
     if len(without_lists) == len(file.arms):
         raise InputError(f"No arm in {path} has lists, so there is nothing to compare.")
     shares = {name: table.share / total for name, table in file.arms.items()}
-    return Experiment(Split(file.name, shares, without_lists, fingerprint(repr(content))), arms)
+    title = unicodedata.normalize("NFC", file.name)  # or an editor's way of saving accents would move customers
+    return Experiment(Split(title, shares, without_lists, fingerprint(repr(content))), arms)
 
 
 def _arm(table: _ArmTable, config: Config, source: Location) -> Arm:

@@ -25,7 +25,6 @@ from distrec.data.vocabulary import Vocabulary
 from distrec.runtime.errors import InputError
 
 KEY = "key"
-_WHOLE = Spelling(whole=True)  # pandas writes a column of keys that has a blank as floats
 _PLACE = re.compile(r"(store|shop|branch|outlet|region|zone|market|site|location|warehouse|depot)(id|code|no|name)?")
 
 
@@ -55,7 +54,7 @@ class IdTable:
             if owners.columns[0] in lists:
                 rows = pl.Series(ids.encode(lists[owners.columns[0]]))
                 keys = keys.fill_null(owners[KEY].gather(rows.replace(-1, None)))
-        return _WHOLE.apply(keys)
+        return _as_keys(keys, self.key)
 
     def binds(self, lists: pl.DataFrame) -> pl.Series:
         """Whether each list has rows of its own."""
@@ -64,7 +63,7 @@ class IdTable:
     def require_no_twin(self, keys: pl.Series) -> None:
         """Of a key that it lacks, such as `South` beside its own `south`, whose rows would then bind nothing."""
         own = self.rows[KEY].drop_nulls().unique()
-        lacking = _WHOLE.apply(keys.drop_nulls().unique(maintain_order=True).cast(pl.String))
+        lacking = _as_keys(keys.drop_nulls().unique(maintain_order=True).cast(pl.String), self.key)
         lacking = lacking.filter(~lacking.is_in(own.implode()))
         if len(twins := lacking.filter(loose(lacking).is_in(loose(own).implode()))):
             raise InputError(
@@ -184,7 +183,12 @@ def _pairs(table: Table, role: str, key: str | None, settings: LogSettings, only
             ids[role] = ids[role].set(~in_stock(chunk[each], Column(table, each)), None)
         parts.append(pl.DataFrame(ids))
     pairs = pl.concat(parts, how="diagonal")
-    return pairs.with_columns(_WHOLE.apply(pairs[KEY]))
+    return pairs.with_columns(_as_keys(pairs[KEY], key))
+
+
+def _as_keys(values: pl.Series, key: str | None) -> pl.Series:
+    """pandas writes a column that has a blank as floats. Spaces may tell a log's ids apart, but never two stores."""
+    return Spelling(trimmed=key not in (USER, QUERY), whole=True).apply(values)
 
 
 def _owners(role: str, key: str, tables: Sequence[Table], settings: LogSettings) -> pl.DataFrame:

@@ -91,6 +91,12 @@ def test_a_table_that_would_let_items_through_is_refused(tmp_path, files, messag
         rules_of(tmp_path, **files)
 
 
+def test_a_store_is_the_same_with_spaces_or_with_its_accents_saved_apart(tmp_path):
+    users = "user,store\n1, north \n2,Ko\u0308ln\n3,south\n4,west\n"
+    table = rules_of(tmp_path, deny="store,item\nnorth,a\nK\xf6ln,a\nsouth ,a\n", users=users).deny
+    assert table.binds(pl.DataFrame({"user": ["1", "2", "3", "4"]})).to_list() == [True, True, True, False]
+
+
 @pytest.mark.parametrize(
     "column",
     ["qty 5 0 -1", "On_Hand 0.5 0.0 ", "in_stock TRUE false no", "availability in_stock out_of_stock sold_out"],

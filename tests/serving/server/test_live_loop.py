@@ -22,6 +22,8 @@ from distrec.serving import impressions
 from distrec.serving.events import live
 from distrec.serving.experiment import Split
 from distrec.serving.places import Places
+from distrec.workflows.config import Config
+from distrec.workflows.experiment import read_experiment
 from tests.planted import basket_log, item
 from tests.s3 import free_port
 from tests.servers import redis_server
@@ -236,6 +238,15 @@ def test_arms_follow_their_shares_by_the_documented_hash_and_two_experiments_are
     )
     pairs = Counter(zip(one, other, strict=True))
     assert chi2_contingency([[pairs[a, b] for b in shares] for a in shares]).pvalue > 0.01
+
+
+def test_a_names_accents_move_no_customer_however_an_editor_saved_them(tmp_path):
+    def arms(name):
+        (file := tmp_path / "test.toml").write_text(f'name = "{name}"\narms.a.share = 50\narms.b.share = 50', "utf-8")
+        config = Config.read(None, {"score.experiment": str(file)})
+        return read_experiment(config, Location.parse(tmp_path)).split.arms_of(map(str, range(50)))
+
+    assert arms("\xe9t\xe9") == arms("e\u0301te\u0301") != arms("ete")
 
 
 def test_each_arm_has_its_own_lists_and_the_same_in_batch_and_over_http(store, quick_cli, tmp_path):
