@@ -37,7 +37,7 @@ def finished(cluster, uri, planted_csv):
     """The output of a whole job that lost its second node while it trained."""
     Location.parse(planted_csv).copy_to(Location.parse(uri("orders/log.csv")))
     config = cluster.folder / "job.toml"
-    job = (Location.parse("jobs/train.toml").read_text()).replace("wait_seconds = 900", "wait_seconds = 8")
+    job = (Location.parse("jobs/train.toml").read_text()).replace("wait_seconds = 900", "wait_seconds = 5")
     config.write_text(
         job.replace("s3://my-bucket/orders/", uri("orders")).replace("s3://my-bucket/runs/shop", uri("run"))
     )

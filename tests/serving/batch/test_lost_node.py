@@ -13,7 +13,7 @@ PARTS = 6
 
 
 def test_the_parts_of_a_node_that_vanishes_are_done_on_another(python):
-    quicker = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "1000"}
+    quicker = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500"}
     with Nodes(python, **quicker) as nodes:
         nodes.start_head(cpus=0)
         for _ in range(2):
