@@ -113,6 +113,17 @@ def test_a_small_job_at_the_address_local_trains_in_its_own_process(quick_cli, p
     assert "in this process" in quick_cli("train", planted_csv, "--out", tmp_path, *flags).stdout
 
 
+def test_baselines_fitted_during_training_are_reported_though_memory_has_since_run_short(
+    quick_cli, planted_csv, tmp_path, monkeypatch
+):
+    free = iter([1 << 40])
+    monkeypatch.setattr("distrec.workflows.baselines._FEWEST_ROWS_TO_SHARE", 0)
+    monkeypatch.setattr("distrec.models.baselines.ease.free_memory", lambda: next(free, 0))
+    flags = "--model=atem", "--epochs=1", "--user-col=none", "--set=train.second_stage=false"
+    quick_cli("run", planted_csv, "--out", tmp_path, *flags, "--set=evaluate.baselines=ease")
+    assert json.loads((tmp_path / "metrics.json").read_text())["metrics"]["ease"]["recall@20"] == 1
+
+
 def test_an_address_where_nothing_listens_is_refused(cli, planted_run, tmp_path):
     run = shutil.copytree(planted_run, tmp_path / "run")
     with socket.socket() as unused:
