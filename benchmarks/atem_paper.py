@@ -16,7 +16,7 @@ from benchmarks.paper_output import (
     print_differences,
     print_summary,
     print_table,
-    tables_in,
+    run_logs,
     with_interval,
 )
 from benchmarks.paper_runs import Experiment, Fit, Scores, Settings, recipe
@@ -111,12 +111,11 @@ def draw(scores: dict[str, Scores], path: Path) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = parse_arguments(__doc__, FILES, argv)
-    shared, scores = {"train.epochs": arguments.epochs} if arguments.epochs else {}, {}
-    with tables_in(arguments.out):
-        for log, path in arguments.logs.items():
-            fits = {"tafeng": tafeng, "tmall": tmall}[log](path, arguments.out, shared)
-            scores[TITLES[log]] = Scores(fits)
-            print_tables(TITLES[log], fits, scores[TITLES[log]])
+
+    def fit_log(log: str, path: Path, shared: Settings) -> dict[str, Fit]:
+        return {"tafeng": tafeng, "tmall": tmall}[log](path, arguments.out, shared)
+
+    scores = run_logs(arguments, TITLES, fit_log, print_tables)
     print_summary(scores, "recall@10", (PAPER, *RIVALS, "ease"))
     draw(scores, arguments.figures / "paper-atem.png")
 

@@ -12,7 +12,7 @@ from benchmarks.paper_output import (
     print_differences,
     print_summary,
     print_table,
-    tables_in,
+    run_logs,
     with_interval,
 )
 from benchmarks.paper_runs import RATE, Experiment, Fit, Scores, Settings, recipe
@@ -116,12 +116,11 @@ def draw(scores: dict[str, Scores], path: Path) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = parse_arguments(__doc__, FILES, argv)
-    shared, scores = {"train.epochs": arguments.epochs} if arguments.epochs else {}, {}
-    with tables_in(arguments.out):
-        for log, path in arguments.logs.items():
-            fits = fit_all(Experiment(path, cut_of(log) | shared, arguments.out / log))
-            scores[TITLES[log]] = Scores(fits, GROUPS)
-            print_tables(TITLES[log], fits, scores[TITLES[log]])
+
+    def fit_log(log: str, path: Path, shared: Settings) -> dict[str, Fit]:
+        return fit_all(Experiment(path, cut_of(log) | shared, arguments.out / log))
+
+    scores = run_logs(arguments, TITLES, fit_log, print_tables, GROUPS)
     print_summary(scores, HEADLINE, (*ARCHITECTURES, "item-cf", "imf", "ease"))
     draw(scores, arguments.figures / "paper-mdn.png")
 

@@ -1,15 +1,15 @@
 """The command line, Markdown tables and figures that both papers' benchmarks share."""
 
 import argparse
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks import split
-from benchmarks.paper_runs import Estimate, Scores
+from benchmarks.paper_runs import Estimate, Fit, Scores, Settings
 
 
 def parse_arguments(description: str, files: Mapping[str, str], argv: Sequence[str] | None) -> argparse.Namespace:
@@ -30,9 +30,8 @@ def parse_arguments(description: str, files: Mapping[str, str], argv: Sequence[s
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
-    print(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
-    for row in rows:
-        print(f"| {' | '.join(cell if isinstance(cell, str) else f'{cell:.4f}' for cell in row)} |")
+    print(f"\n### {title}")
+    split.print_table(header, ([cell if isinstance(cell, str) else f"{cell:.4f}" for cell in row] for row in rows))
 
 
 def with_interval(estimate: Estimate, sign: str = "") -> str:
@@ -48,11 +47,22 @@ def print_differences(title: str, scores: Scores, metrics: Sequence[str], pairs:
     print_table(title, ["Model", "Against", *metrics], rows)
 
 
-@contextmanager
-def tables_in(out: Path) -> Iterator[None]:
-    out.mkdir(parents=True, exist_ok=True)
-    with (out / "tables.md").open("w", buffering=1) as file, redirect_stdout(file):
-        yield
+def run_logs(
+    arguments: argparse.Namespace,
+    titles: Mapping[str, str],
+    fit_log: Callable[[str, Path, Settings], dict[str, Fit]],
+    print_tables: Callable[[str, dict[str, Fit], Scores], None],
+    groups: Mapping[str, Sequence[str]] | None = None,
+) -> dict[str, Scores]:
+    """By title. Each log's full tables go to tables.md as soon as it is done."""
+    shared, scores = {"train.epochs": arguments.epochs} if arguments.epochs else {}, {}
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    with (arguments.out / "tables.md").open("w", buffering=1) as file, redirect_stdout(file):
+        for log, path in arguments.logs.items():
+            fits, title = fit_log(log, path, shared), titles[log]
+            scores[title] = Scores(fits, groups)
+            print_tables(title, fits, scores[title])
+    return scores
 
 
 def print_summary(scores: Mapping[str, Scores], metric: str, names: Sequence[str]) -> None:
