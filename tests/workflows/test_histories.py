@@ -63,7 +63,7 @@ def test_a_log_with_users_and_no_baskets_gets_an_mdn_that_learns_what_comes_next
 
 def test_two_components_find_both_tastes_where_one_cannot(vectors):
     def share_of_lists_with_just_both_tastes(components):
-        settings = LIKELIHOOD | {"model.components": components, "train.second_stage": False}
+        settings = LIKELIHOOD | {"model.components": components}
         model = distrec.fit(two_taste_log(), vectors=vectors, epochs=12, settings=settings)
         tastes = [{group, group + GROUPS // 2} for group in (1, 3)]  # on the diagonals, where one Gaussian is round
         queries = [[item(group, number) for number in range(3) for group in pair] for pair in tastes]
@@ -165,7 +165,7 @@ def test_other_test_rows_change_nothing_in_the_evaluated_model(tmp_path):
     is_late = pl.col("time") > len(log) - 100
     other = log.with_columns(item=pl.when(is_late).then(pl.lit("new") + pl.col("item")).otherwise("item"))
     for name, each in (("one", log), ("other", other)):
-        distrec.fit(each, epochs=2, out=tmp_path / name, settings=SMALL, final=False)
+        distrec.fit(each, epochs=2, out=tmp_path / name, settings=SMALL)
     weights = [(tmp_path / name / "evaluated" / "weights.safetensors").read_bytes() for name in ("one", "other")]
     assert weights[0] == weights[1]
 
